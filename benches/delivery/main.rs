@@ -1,0 +1,125 @@
+//! `cargo bench --bench delivery [-- stream snapshot apply]`: Deltaline beside its peers, in one run, on Linux.
+//!
+//! `DELTALINE_BENCH_DOCUMENTS` sets the size. Both producers write JSON that is discarded. Debezium's clock starts at
+//! its first batch, while Deltaline's covers its whole process. The table goes to standard output.
+
+mod bare;
+mod debezium;
+mod deltaline;
+mod measurement;
+mod table;
+mod upserts;
+
+use std::env;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bson::Document;
+use clap::{Parser, ValueEnum};
+use deltaline_testkit::{Deliveries, MongoDb, Postgres, Scratch, compare, install};
+use mongodb::Collection;
+
+use crate::debezium::Debezium;
+use crate::deltaline::Producer;
+use crate::table::Table;
+
+const COLLECTION: &str = "deliveries";
+/// The longest that one contender may take.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Parser)]
+struct Arguments {
+    /// What to measure; everything by default
+    sections: Vec<Section>,
+    /// How many documents; each is inserted and then updated three times
+    #[arg(long, env = "DELTALINE_BENCH_DOCUMENTS", default_value_t = 250_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    documents: u32,
+    /// Passed by `cargo bench`, and not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// Catching up on the change stream
+    Stream,
+    /// Reading the whole collection
+    Snapshot,
+    /// Applying the recorded stream to Postgres
+    Apply,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if !arguments.bench {
+        eprintln!("run this with `cargo bench --bench delivery`");
+        return Ok(());
+    }
+    ensure!(cfg!(target_os = "linux"), "CPU time and memory are read from /proc, so this runs only on Linux");
+    let wants = |section| arguments.sections.is_empty() || arguments.sections.contains(&section);
+    let workload = Deliveries::new(arguments.documents);
+
+    install::allow();
+    let folder = Scratch::new()?;
+    let mongodb = MongoDb::start().await?;
+    let source = mongodb.database().await?;
+    let collection = source.create_collection(COLLECTION).await?;
+
+    // Run on the empty collection, each producer leaves a checkpoint from which it will have to catch up.
+    let recording = folder.join("stream.jsonl");
+    let streamer = Producer::new(&source, "-", folder.join("streamer"));
+    let recorder = Producer::new(&source, &recording, folder.join("recorder"));
+    streamer.run(0, 0).await?;
+    recorder.run(0, 0).await?;
+    let start = source.cluster_time().await?;
+
+    eprintln!("loading {} events", workload.events());
+    workload.load(&collection).await?;
+
+    let mut table = Table::default();
+    if wants(Section::Stream) {
+        eprintln!("measuring the stream");
+        // First, so that it warms the server's cache for both contenders.
+        let limit = bare::stream(&collection, start, workload.events()).await?;
+        let peer = Debezium::prepare(&source).await?.stream(start, workload.events()).await?;
+        table.add("Stream", ("Debezium, tuned", peer), streamer.run(workload.events(), 0).await?);
+        table.add_limit("Stream", "Bare cursor", limit);
+    }
+    if wants(Section::Snapshot) {
+        eprintln!("measuring the snapshot");
+        let limit = bare::scan(&collection, workload.documents()).await?;
+        let peer = Debezium::prepare(&source).await?.snapshot(workload.documents()).await?;
+        let ours = Producer::new(&source, "-", folder.join("snapshot")).run(0, workload.documents()).await?;
+        table.add("Snapshot", ("Debezium, tuned", peer), ours);
+        table.add_limit("Snapshot", "Bare scan", limit);
+    }
+    if wants(Section::Apply) {
+        eprintln!("measuring apply");
+        recorder.run(workload.events(), 0).await?;
+        let postgres = Postgres::start().await?;
+
+        let sink = postgres.database().await?;
+        let peer = upserts::run(sink.url(), workload).await?;
+        ensure_equal(&collection, sink.url()).await.context("the upserts are wrong")?;
+        // Otherwise it would be vacuumed during Deltaline's turn.
+        upserts::drop_table(sink.url()).await?;
+
+        let ours = deltaline::apply(&recording, sink.url(), workload.events()).await?;
+        ensure_equal(&collection, sink.url()).await.context("deltaline apply is wrong")?;
+        table.add("Apply to Postgres", ("Row-wise upserts of ready documents", peer), ours);
+    }
+
+    let cores = std::thread::available_parallelism()?;
+    let (documents, events) = (workload.documents(), workload.events());
+    println!("\n{documents} documents, {events} events; {cores} {} cores, shared with the servers.", env::consts::ARCH);
+    println!("Ratios in brackets are to the first row of each kind of work.\n\n{table}");
+    Ok(())
+}
+
+async fn ensure_equal(collection: &Collection<Document>, sink: &str) -> Result<()> {
+    let comparison = compare(collection, sink).await?;
+    ensure!(comparison.is_equal(), "{comparison}");
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! What one contender's run took.
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use deltaline_testkit::{Output, Process};
+
+use crate::TIME_LIMIT;
+
+#[derive(Clone, Copy)]
+pub struct Measurement {
+    pub events: u64,
+    pub elapsed: Duration,
+    /// Known only for a contender with a process of its own.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu: Duration,
+    pub peak_rss_kib: u64,
+}
+
+impl Measurement {
+    /// Runs a program from start to end, discarding its standard output.
+    pub async fn of_process(command: &mut Command, events: u64) -> Result<(Self, Output)> {
+        let cpu_before = cpu_of_ended_children()?;
+        let started = Instant::now();
+        let mut process = Process::spawn_with_stdout(command, Stdio::null())?;
+        let mut peak_rss_kib = 0;
+        // The kernel keeps the peak but forgets it at the exit, so only the last few milliseconds can be missed.
+        while process.is_running() {
+            ensure!(started.elapsed() < TIME_LIMIT, "still running after {TIME_LIMIT:?}:\n{}", process.stderr());
+            peak_rss_kib = peak_rss_kib_of(process.id()).unwrap_or(peak_rss_kib);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let elapsed = started.elapsed();
+        let usage = Usage { cpu: cpu_of_ended_children()? - cpu_before, peak_rss_kib };
+        Ok((Self { events, elapsed, usage: Some(usage) }, process.wait_for_success(Duration::ZERO).await?))
+    }
+
+    pub fn events_per_second(&self) -> f64 {
+        self.events as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub fn cpu_microseconds_per_event(&self) -> Option<f64> {
+        Some(self.usage?.cpu.as_secs_f64() * 1e6 / self.events as f64)
+    }
+
+    pub fn peak_rss_megabytes(&self) -> Option<f64> {
+        Some(self.usage?.peak_rss_kib as f64 * 1024.0 / 1e6)
+    }
+}
+
+fn peak_rss_kib_of(process: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
+}
+
+/// `cutime` plus `cstime`, the 14th and 15th fields after the program's name.
+fn cpu_of_ended_children() -> Result<Duration> {
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let (_, fields) = stat.rsplit_once(')').context("/proc/self/stat has no program name")?;
+    let ticks: u64 = fields.split_whitespace().skip(13).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+}

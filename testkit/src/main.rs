@@ -1,0 +1,51 @@
+//! The `deltaline-testkit` command.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use deltaline_testkit::services::Service;
+use deltaline_testkit::{Result, install};
+use futures::future::try_join_all;
+
+/// Real services for testing change data capture.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start services, print DELTALINE_TEST_<SERVICE>_URL=… for each, and run until interrupted
+    Up {
+        /// The services to start
+        #[arg(required = true, value_name = "SERVICE")]
+        services: Vec<Service>,
+        /// Install missing programs from conda-forge, as DELTALINE_TEST_INSTALL=1 does
+        #[arg(long)]
+        install: bool,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Command::Up { services, install } = Arguments::parse().command;
+    if install {
+        install::allow();
+    }
+    if let Err(error) = up(&services).await {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    // Whatever signal ends this process, the servers and their folders go with it.
+    std::future::pending().await
+}
+
+async fn up(services: &[Service]) -> Result<()> {
+    let urls = try_join_all(services.iter().map(|service| service.shared_url())).await?;
+    for (service, url) in services.iter().zip(urls) {
+        println!("{}={url}", service.url_variable());
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! The servers that tests run against.
+//!
+//! A service comes from its `DELTALINE_TEST_<SERVICE>_URL` variable if that is set, and is otherwise a local program
+//! on a free loopback port. `shared()` starts it once for a whole test binary. Services hold no connections, so tests
+//! on different runtimes can share them; each test then takes a database or a topic of its own.
+
+mod mongodb;
+mod origin;
+mod port;
+mod postgres;
+mod pubsub;
+mod tenancy;
+
+use std::fmt;
+use std::io::Write;
+use std::time::Duration;
+
+pub use self::mongodb::{MongoCluster, MongoClusterOptions, MongoDatabase, MongoDb, MongoVersion};
+pub use self::postgres::{Postgres, PostgresDatabase};
+pub use self::pubsub::{Message, PubSub, Subscription, Topic};
+
+/// Generous, since many servers may be starting at once on a small machine.
+const START_TIME: Duration = Duration::from_secs(120);
+
+/// A kind of server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+#[non_exhaustive]
+pub enum Service {
+    /// A MongoDB replica set.
+    MongoDb,
+    /// A Postgres server.
+    Postgres,
+    /// Google's Pub/Sub emulator.
+    PubSub,
+}
+
+impl Service {
+    /// The variable that points tests at a server which is already running.
+    pub fn url_variable(self) -> &'static str {
+        match self {
+            Self::MongoDb => "DELTALINE_TEST_MONGODB_URL",
+            Self::Postgres => "DELTALINE_TEST_POSTGRES_URL",
+            Self::PubSub => "DELTALINE_TEST_PUBSUB_URL",
+        }
+    }
+
+    /// The URL of this process's shared instance, which is started if need be.
+    pub async fn shared_url(self) -> crate::Result<&'static str> {
+        Ok(match self {
+            Self::MongoDb => MongoDb::shared().await?.url(),
+            Self::Postgres => Postgres::shared().await?.url(),
+            Self::PubSub => PubSub::shared().await?.url(),
+        })
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MongoDb => "MongoDB",
+            Self::Postgres => "Postgres",
+            Self::PubSub => "Pub/Sub",
+        })
+    }
+}
+
+/// Tells the user of a choice. It bypasses `eprintln!`, which the test harness would hide.
+pub(crate) fn announce(news: fmt::Arguments<'_>) {
+    let _ = std::io::stderr().write_all(format!("testkit: {news}\n").as_bytes());
+}
