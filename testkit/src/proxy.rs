@@ -11,7 +11,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::{Error, Result, eventually};
+use crate::wait::Patience;
+use crate::{Error, Result};
 
 /// Stands between a client and a server. It runs on the runtime that started it, and closes everything on drop.
 ///
@@ -82,8 +83,13 @@ impl Proxy {
 
     /// Waits until [`faults_fired`](Self::faults_fired) reaches `count`.
     pub async fn wait_for_faults(&self, count: u64, within: Duration) -> Result<()> {
-        let what = format!("the proxy's faults to hit {count} connections");
-        eventually(&what, within, async || (self.faults_fired() >= count).then_some(())).await
+        let mut patience = Patience::new(within);
+        while self.faults_fired() < count {
+            if !patience.pause().await {
+                return Err(patience.exhausted(format!("{count} faults to fire; {} did", self.faults_fired())));
+            }
+        }
+        Ok(())
     }
 }
 

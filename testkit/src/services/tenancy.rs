@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::LocalBoxFuture;
 
 use super::announce;
 use crate::{Error, Result};
@@ -18,13 +18,15 @@ pub(super) fn unique_name() -> String {
 /// Removes a test's database or topic when dropped.
 pub(super) struct Removal {
     name: String,
-    work: Option<BoxFuture<'static, Result<()>>>,
+    work: Option<Work>,
 }
+
+type Work = Box<dyn FnOnce() -> LocalBoxFuture<'static, Result<()>> + Send + Sync>;
 
 impl Removal {
     /// `work` must open its own connection, as it runs on a runtime of its own.
-    pub(super) fn new(name: &str, work: impl Future<Output = Result<()>> + Send + 'static) -> Self {
-        Self { name: name.into(), work: Some(Box::pin(work)) }
+    pub(super) fn new(name: &str, work: impl AsyncFnOnce() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { name: name.into(), work: Some(Box::new(|| Box::pin(async { work().await }))) }
     }
 }
 
@@ -36,7 +38,7 @@ impl Drop for Removal {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.map_err(Error::io("start a runtime"))?.block_on(async {
                 let late = Error::Timeout { what: "the server".into(), waited: REMOVAL_TIME };
-                tokio::time::timeout(REMOVAL_TIME, work).await.unwrap_or(Err(late))
+                tokio::time::timeout(REMOVAL_TIME, work()).await.unwrap_or(Err(late))
             })
         });
         if let Ok(Err(error)) = thread.join() {

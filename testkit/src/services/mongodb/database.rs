@@ -22,7 +22,7 @@ impl MongoDatabase {
 
     pub(super) fn removed_on_drop(mut self) -> Self {
         let (url, name) = (self.url.clone(), self.name().to_owned());
-        let work = async move { Ok(Client::with_uri_str(url).await?.database(&name).drop().await?) };
+        let work = async move || Ok(Client::with_uri_str(url).await?.database(&name).drop().await?);
         self.removal = Some(Removal::new(self.name(), work));
         self
     }

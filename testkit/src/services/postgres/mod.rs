@@ -45,7 +45,8 @@ impl Postgres {
         let name = unique_name();
         url.set_path(&name);
         execute(self.url().into(), format!("CREATE DATABASE {name}")).await?;
-        let removal = || Removal::new(&name, execute(self.url().into(), format!("DROP DATABASE {name} WITH (FORCE)")));
+        let (server, statement) = (self.url().to_owned(), format!("DROP DATABASE {name} WITH (FORCE)"));
+        let removal = || Removal::new(&name, async || execute(server, statement).await);
         Ok(PostgresDatabase { url, _removal: self.origin.outlives_us().then(removal) })
     }
 }

@@ -139,7 +139,7 @@ impl Resource {
         server.rest.create(&path, settings).await?;
         let removal = server.outlives_us.then(|| {
             let (rest, path) = (server.rest.clone(), path.clone());
-            Removal::new(&name, async move { rest.delete(&path).await })
+            Removal::new(&name, async move || rest.delete(&path).await)
         });
         Ok(Self { server, path, url: format!("pubsub://{project}/{name}"), _removal: removal })
     }
