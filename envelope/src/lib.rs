@@ -1,1 +1,54 @@
-//! envelope
+//! Deltaline's wire format: how a change is written, identified, ordered and read back. No I/O.
+//!
+//! The producer turns raw [`bson`] into envelopes with an [`Encoder`] and numbers them with a [`Header`]. A worker
+//! turns a [`Record`] into a [`Change`], and applies each [`Delta`] to a [`Draft`] of the stored [`Document`].
+
+mod address;
+pub mod bson;
+mod change;
+mod decode;
+mod delta;
+mod encode;
+mod header;
+mod id;
+mod json;
+mod key;
+mod lane;
+mod message;
+mod namespace;
+mod position;
+mod secret;
+
+pub use address::{AddressError, Endpoint, PubSubName};
+pub use change::{Body, Change, Document, Stamp};
+pub use decode::{DecodeError, Envelope, MAX_ENVELOPE_BYTES};
+pub use delta::{Delta, Draft, Misfit};
+pub use encode::{Encoded, Encoder, Event, Operation, Transaction};
+pub use header::{Header, HeaderError, Kind, MessageId, Origin, Predecessor, RunId};
+pub use id::Id;
+pub use json::MAX_DEPTH;
+pub use key::Key;
+pub use lane::Lane;
+pub use message::{Message, Record};
+pub use namespace::{Namespace, NamespaceError};
+pub use position::{ClusterTime, Position};
+pub use secret::Secret;
+
+/// Implements serde for a type through its `Display` and `FromStr`, so that it has one spelling everywhere.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = crate::json::Text::deserialize(deserializer)?;
+                text.0.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

@@ -1,0 +1,105 @@
+//! Applies deltas to a document.
+
+use std::borrow::Cow;
+
+use super::node::{Node, index_of};
+use super::resolve::resolve;
+use super::{Action, Delta, Edit, Misfit, Reading};
+use crate::json::{Text, written};
+use crate::{Document, MAX_DEPTH};
+
+/// How many nulls one delta may pad arrays with. No more fit in a document of 16 MB.
+const MAX_PADDING: usize = 4 << 20;
+
+/// A document with deltas applied to it. However many there are, it is parsed and written once.
+pub struct Draft<'a> {
+    base: &'a Document,
+    root: Node<'a>,
+    applied: Vec<&'a Delta>,
+}
+
+impl<'a> Draft<'a> {
+    /// Starts from a whole document.
+    pub fn new(base: &'a Document) -> Self {
+        Self { base, root: Node::Text(base.as_str()), applied: Vec::new() }
+    }
+
+    /// Applies a delta that was made from the current state: all of it, or on an error none.
+    pub fn apply(&mut self, delta: &'a Delta) -> Result<(), Misfit> {
+        if let Err(misfit) = apply(&mut self.root, delta) {
+            self.root = Node::Text(self.base.as_str());
+            self.applied.iter().try_for_each(|earlier| apply(&mut self.root, earlier))?;
+            return Err(misfit);
+        }
+        self.applied.push(delta);
+        Ok(())
+    }
+
+    /// The current state.
+    pub fn to_document(&self) -> Document {
+        if self.applied.is_empty() {
+            return self.base.clone();
+        }
+        let mut out = Vec::with_capacity(self.base.as_str().len() + 512);
+        self.root.write(&mut out);
+        Document::from_stored(written(&out))
+    }
+}
+
+fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta) -> Result<(), Misfit> {
+    // Every path is read against the base, before the first edit changes it.
+    let paths = delta.edits.iter().map(|edit| names(root, edit)).collect::<Result<Vec<_>, _>>()?;
+    let mut padding = MAX_PADDING;
+    for (edit, path) in delta.edits.iter().zip(paths) {
+        let (&last, parents) = path.split_last().ok_or(Misfit::Path)?;
+        let mut parent = &mut *root;
+        for name in parents {
+            parent = parent.child(name)?.ok_or(Misfit::Path)?;
+        }
+        perform(parent.open()?, last, &edit.action, &mut padding)?;
+    }
+    Ok(())
+}
+
+fn names<'a>(root: &mut Node<'_>, edit: &'a Edit) -> Result<Vec<&'a str>, Misfit> {
+    if edit.path.matches('.').nth(4 * MAX_DEPTH).is_some() {
+        return Err(Misfit::Path);
+    }
+    let names = match &edit.reading {
+        Reading::Dots => edit.path.split('.').collect(),
+        Reading::Names(names) => names.iter().map(String::as_str).collect(),
+        Reading::Unsure => resolve(root, &edit.path, &edit.action)?,
+        Reading::Ambiguous => return Err(Misfit::Ambiguous),
+    };
+    if names.len() > MAX_DEPTH { Err(Misfit::Path) } else { Ok(names) }
+}
+
+fn perform<'a>(parent: &mut Node<'a>, name: &'a str, action: &'a Action, padding: &mut usize) -> Result<(), Misfit> {
+    match (action, parent) {
+        (Action::Set(json), Node::Object(fields)) => drop(fields.insert(Text(Cow::Borrowed(name)), Node::Text(json))),
+        (Action::Set(json), Node::Array(items)) => {
+            let index = index_of(name).ok_or(Misfit::Path)?;
+            if index >= items.len() {
+                resize(items, index.saturating_add(1), padding)?;
+            }
+            items[index] = Node::Text(json);
+        }
+        (Action::Set(_), _) => return Err(Misfit::Path),
+        (Action::Remove, parent) => {
+            // Unsetting an element leaves null in its place.
+            let gone = if matches!(parent, Node::Array(_)) { Node::NULL } else { Node::Removed };
+            *parent.child(name)?.ok_or(Misfit::Path)? = gone;
+        }
+        (Action::Truncate(size), parent) => match parent.child(name)?.ok_or(Misfit::Path)?.open()? {
+            Node::Array(items) => resize(items, *size, padding)?,
+            _ => return Err(Misfit::Path),
+        },
+    }
+    Ok(())
+}
+
+fn resize(items: &mut Vec<Node<'_>>, size: usize, padding: &mut usize) -> Result<(), Misfit> {
+    *padding = padding.checked_sub(size.saturating_sub(items.len())).ok_or(Misfit::Path)?;
+    items.resize_with(size, || Node::NULL);
+    Ok(())
+}

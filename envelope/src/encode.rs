@@ -1,0 +1,260 @@
+//! Writes a change as Debezium's MongoDB envelope, straight from raw BSON.
+
+use std::ops::Range;
+
+use crate::bson::extended::{Flavour, Writer};
+use crate::bson::{Doc, Element, Malformed};
+use crate::json::plain::push_list;
+use crate::json::{push_escaped, push_integer, push_string, written};
+use crate::key::{id_of, push_key};
+use crate::{Id, Key, Lane, Namespace, Position};
+
+/// A change or a snapshot read, borrowed from a server's reply.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    /// What happened.
+    pub operation: Operation<'a>,
+    /// The document's `_id`.
+    pub id: Element<'a>,
+    /// Where it stands in the oplog.
+    pub position: Position,
+    /// The server's clock at the change, in milliseconds. MongoDB sends it from 6.0.
+    pub wall_time: Option<i64>,
+    /// The transaction that it belongs to.
+    pub transaction: Option<Transaction<'a>>,
+}
+
+/// What happened to a document.
+#[derive(Clone, Copy)]
+pub enum Operation<'a> {
+    /// A snapshot found it.
+    Read(Doc<'a>),
+    /// It was inserted.
+    Insert(Doc<'a>),
+    /// It was replaced.
+    Replace(Doc<'a>),
+    /// It was updated as this `updateDescription` says.
+    Update(Doc<'a>),
+    /// It was deleted, or a snapshot read did not find it.
+    Delete,
+}
+
+/// A MongoDB transaction.
+#[derive(Clone, Copy)]
+pub struct Transaction<'a> {
+    /// The `lsid`.
+    pub session: Doc<'a>,
+    /// The `txnNumber`.
+    pub number: i64,
+}
+
+/// Where an [`Encoder`] put one event in its output.
+pub struct Encoded {
+    /// The document's id.
+    pub id: Id,
+    /// The document's lane.
+    pub lane: Lane,
+    /// Debezium's key.
+    pub key: Range<usize>,
+    /// The envelope.
+    pub value: Range<usize>,
+    /// How many strings held invalid UTF-8, which became U+FFFD.
+    pub replaced: u64,
+}
+
+/// Writes the envelopes of one collection.
+#[derive(Clone)]
+pub struct Encoder {
+    /// `source`, up to its `ts_ms`.
+    source_head: Vec<u8>,
+    db: Vec<u8>,
+    collection: Vec<u8>,
+    exact_paths: bool,
+    key: Vec<u8>,
+    /// Holds JSON that goes into the envelope as a string.
+    scratch: Vec<u8>,
+}
+
+const SCRATCH_KEPT_BYTES: usize = 1 << 20;
+
+impl Encoder {
+    /// `name` is Debezium's `topic.prefix`. `exact_paths` says that the server reports `disambiguatedPaths`.
+    pub fn new(name: &str, namespace: &Namespace, exact_paths: bool) -> Self {
+        let json = |text| json_escape_simd::escape(text).into_bytes();
+        let version = concat!("deltaline-", env!("CARGO_PKG_VERSION"));
+        let head = format!(r#","source":{{"version":"{version}","connector":"mongodb","name":"#);
+        Self {
+            source_head: [head.as_bytes(), &json(name), br#","ts_ms":"#].concat(),
+            db: json(namespace.db()),
+            collection: json(namespace.collection()),
+            exact_paths,
+            key: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// Appends the event's key and envelope to `out`. `now` is in milliseconds since 1970.
+    pub fn encode(&mut self, event: &Event<'_>, now: i64, out: &mut Vec<u8>) -> Result<Encoded, Malformed> {
+        self.key.clear();
+        push_key(&mut self.key, event.id)?;
+        let key = written(&self.key);
+        let id = id_of(key).map_err(|_| Malformed)?;
+
+        let key_start = out.len();
+        out.extend_from_slice(br#"{"id":"#);
+        push_string(out, &key[Key::PREFIX.len()..key.len() - 1]);
+        out.push(b'}');
+
+        let value_start = out.len();
+        out.extend_from_slice(br#"{"before":null,"after":"#);
+        let mut paths = None;
+        let replaced = match event.operation {
+            Operation::Read(doc) | Operation::Insert(doc) | Operation::Replace(doc) => {
+                let replaced = self.embed(doc, Flavour::Legacy, out)?;
+                out.extend_from_slice(br#","updateDescription":null"#);
+                replaced
+            }
+            Operation::Update(description) => {
+                let description = Description::read(description)?;
+                paths = self.exact_paths.then_some(description.disambiguated);
+                self.description(&description, out)?
+            }
+            Operation::Delete => {
+                out.extend_from_slice(br#"null,"updateDescription":null"#);
+                0
+            }
+        };
+        self.source(event, now, out)?;
+        out.extend_from_slice(br#","disambiguatedPaths":"#);
+        match paths {
+            Some(Some(paths)) => _ = self.embed(paths, Flavour::Relaxed, out)?,
+            Some(None) => out.extend_from_slice(br#""{}""#),
+            None => out.extend_from_slice(b"null"),
+        }
+        out.extend_from_slice(br#"},"op":""#);
+        out.push(match event.operation {
+            Operation::Read(_) => b'r',
+            Operation::Insert(_) => b'c',
+            Operation::Replace(_) | Operation::Update(_) => b'u',
+            Operation::Delete => b'd',
+        });
+        out.extend_from_slice(br#"","ts_ms":"#);
+        push_integer(out, now);
+        out.extend_from_slice(br#","transaction":null}"#);
+        Ok(Encoded { lane: Lane::of(&id), id, key: key_start..value_start, value: value_start..out.len(), replaced })
+    }
+
+    /// Appends a document as a string of Extended JSON, and gives the number of replaced strings.
+    fn embed(&mut self, doc: Doc<'_>, flavour: Flavour, out: &mut Vec<u8>) -> Result<u64, Malformed> {
+        self.scratch.clear();
+        let mut writer = Writer::new(&mut self.scratch, flavour);
+        writer.document(doc)?;
+        let replaced = writer.replaced;
+        push_escaped(out, &self.scratch);
+        if self.scratch.capacity() > SCRATCH_KEPT_BYTES {
+            self.scratch = Vec::new();
+        }
+        Ok(replaced)
+    }
+
+    fn description(&mut self, description: &Description<'_>, out: &mut Vec<u8>) -> Result<u64, Malformed> {
+        out.extend_from_slice(br#"null,"updateDescription":{"removedFields":"#);
+        push_list_or_null(out, &description.removed, |out, path| _ = push_escaped(out, path));
+        out.extend_from_slice(br#","updatedFields":"#);
+        let replaced = self.embed(description.updated, Flavour::Spaced, out)?;
+        out.extend_from_slice(br#","truncatedArrays":"#);
+        push_list_or_null(out, &description.truncated, |out, (path, size)| {
+            out.extend_from_slice(br#"{"field":"#);
+            push_escaped(out, path);
+            out.extend_from_slice(br#","size":"#);
+            push_integer(out, *size);
+            out.push(b'}');
+        });
+        out.push(b'}');
+        Ok(replaced)
+    }
+
+    /// Appends `source`, up to and including our `position`.
+    fn source(&mut self, event: &Event<'_>, now: i64, out: &mut Vec<u8>) -> Result<(), Malformed> {
+        let time = event.position.time();
+        let read = event.position == Position::of_read(time);
+        let millis = if read { now } else { event.wall_time.unwrap_or(i64::from(time.seconds) * 1000) };
+        let mut digits = itoa::Buffer::new();
+        let millis_text = digits.format(millis.max(1)).as_bytes();
+
+        out.extend_from_slice(&self.source_head);
+        out.extend_from_slice(millis_text);
+        out.extend_from_slice(if read { br#","snapshot":"true","db":"# } else { br#","snapshot":"false","db":"# });
+        out.extend_from_slice(&self.db);
+        out.extend_from_slice(br#","sequence":null,"ts_us":"#);
+        out.extend_from_slice(millis_text);
+        out.extend_from_slice(br#"000,"ts_ns":"#);
+        out.extend_from_slice(millis_text);
+        out.extend_from_slice(br#"000000,"collection":"#);
+        out.extend_from_slice(&self.collection);
+        out.extend_from_slice(br#","ord":"#);
+        push_integer(out, if read { -1 } else { i64::from(time.increment) });
+        match event.transaction {
+            Some(transaction) => {
+                out.extend_from_slice(br#","lsid":"#);
+                self.embed(transaction.session, Flavour::Legacy, out)?;
+                out.extend_from_slice(br#","txnNumber":"#);
+                push_integer(out, transaction.number);
+            }
+            None => out.extend_from_slice(br#","lsid":null,"txnNumber":null"#),
+        }
+        out.extend_from_slice(br#","wallTime":"#);
+        out.extend_from_slice(if event.wall_time.is_some() { millis_text } else { b"null" });
+        out.extend_from_slice(br#","documentKey":"#);
+        push_escaped(out, &self.key);
+        out.extend_from_slice(br#","position":""#);
+        event.position.write(out);
+        out.push(b'"');
+        Ok(())
+    }
+}
+
+/// The parts of an `updateDescription`.
+struct Description<'a> {
+    updated: Doc<'a>,
+    removed: Vec<&'a [u8]>,
+    truncated: Vec<(&'a [u8], i64)>,
+    disambiguated: Option<Doc<'a>>,
+}
+
+impl<'a> Description<'a> {
+    fn read(description: Doc<'a>) -> Result<Self, Malformed> {
+        let (mut updated, mut disambiguated, mut removed, mut truncated) = (None, None, Vec::new(), Vec::new());
+        for element in description.elements() {
+            let Element { name, value, .. } = element?;
+            match name {
+                b"updatedFields" => updated = Some(value.doc()?),
+                b"disambiguatedPaths" => disambiguated = Some(value.doc()?),
+                b"removedFields" => {
+                    for path in value.doc()?.elements() {
+                        removed.push(path?.value.text()?);
+                    }
+                }
+                b"truncatedArrays" => {
+                    for entry in value.doc()?.elements() {
+                        let entry = entry?.value.doc()?;
+                        let get = |name| entry.get(name)?.ok_or(Malformed);
+                        truncated.push((get("field")?.text()?, get("newSize")?.integer()?));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let disambiguated = disambiguated.filter(|paths| !paths.raw_elements().is_empty());
+        Ok(Self { updated: updated.ok_or(Malformed)?, removed, truncated, disambiguated })
+    }
+}
+
+/// Debezium writes an empty list as null.
+fn push_list_or_null<T>(out: &mut Vec<u8>, items: &[T], push_item: impl FnMut(&mut Vec<u8>, &T)) {
+    if items.is_empty() {
+        out.extend_from_slice(b"null");
+    } else {
+        push_list(out, *b"[]", items, push_item);
+    }
+}
