@@ -1,1 +1,31 @@
-//! sinks
+//! Deltaline's sinks, each behind a cargo feature of its name: `postgres` and `sqlite`.
+
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+
+use deltaline_apply::Sink;
+use deltaline_apply::sink::SinkError;
+use deltaline_envelope::Secret;
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use sql::SqlSink;
+
+/// Connects to the sink that a URL names: `postgres://…` or `sqlite:FILE`.
+pub async fn connect(url: &Secret) -> Result<Box<dyn Sink>, SinkError> {
+    match url.scheme().as_deref() {
+        #[cfg(feature = "postgres")]
+        Some("postgres" | "postgresql") => Ok(postgres::connect(url).await?.into()),
+        #[cfg(feature = "sqlite")]
+        Some("sqlite") => {
+            let path = &url.expose()["sqlite:".len()..];
+            Ok(sqlite::open(path.strip_prefix("//").unwrap_or(path).as_ref()).await?.into())
+        }
+        _ => Err(SinkError::Fatal(
+            "the sink is of no known kind; write postgres://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE".into(),
+        )),
+    }
+}

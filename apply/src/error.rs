@@ -1,0 +1,41 @@
+//! Why a worker stops. Whatever a retry can cure is retried, and a bad message becomes a dead letter.
+
+use std::time::Duration;
+
+use deltaline_envelope::{HeaderError, Namespace, Origin};
+
+use crate::input::InputError;
+use crate::sink::SinkError;
+
+/// Why a worker stopped. What it had not committed is not acknowledged, so nothing is lost.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Sink(#[from] SinkError),
+    #[error(transparent)]
+    Format(HeaderError),
+    #[error(
+        "{newcomer} and {owner} would share the table {table:?}; give one of them another in the config: \
+         [tables.\"{newcomer}\"] name = \"…\""
+    )]
+    NameTaken { table: String, owner: Namespace, newcomer: Namespace },
+    #[error(
+        "messages for {namespace} come from another cluster than the one that filled the table {table:?}; check what \
+         the producer reads. To replace the table's rows with that cluster's, restart with --adopt {origin}"
+    )]
+    OtherCluster { table: String, namespace: Namespace, origin: Origin },
+    #[error("--source is another cluster than the one that the changes of {0} come from; give the producer's source")]
+    WrongSource(Namespace),
+    #[error(
+        "the bookkeeping entry {entry:?} of the table {table:?} is damaged; drop the table and take a new snapshot"
+    )]
+    Bookkeeping { table: String, entry: String },
+    #[error("writes to the table {0:?} keep missing their rows; remove triggers or policies that hide or skip rows")]
+    EndlessConflict(String),
+    #[error("stopped after waiting {0:?} for the sink; what it did not commit is delivered again")]
+    Undrained(Duration),
+}

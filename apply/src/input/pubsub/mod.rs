@@ -1,0 +1,157 @@
+//! Receives from Pub/Sub subscriptions, through Google's client.
+
+mod subscription;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deltaline_envelope::{Endpoint, PubSubName, Record};
+use google_cloud_gax::error::rpc::Code;
+use google_cloud_pubsub::client::Subscriber;
+use google_cloud_pubsub::subscriber::ShutdownToken;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+pub use subscription::create_subscription;
+
+use super::{Delivery, Input, InputError};
+
+/// One stream carries 10 MB a second at most.
+const STREAMS: usize = 4;
+
+/// What the service may have outstanding on each stream. Together they fit the worker's queue, so that every
+/// message that was sent is also read, and has its lease extended.
+const STREAM_BYTES: i64 = 4 << 20;
+const STREAM_MESSAGES: i64 = 5000;
+
+/// How soon a dead worker's messages go to another. The client extends the leases of a live one.
+const LEASE: Duration = Duration::from_secs(10);
+
+/// A stream that has been silent for this long is replaced, in case its connection has died without closing.
+const SILENCE: Duration = Duration::from_secs(60);
+
+const CLOSE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Points one of Google's client builders at an endpoint, and builds it. They share no trait.
+macro_rules! connect {
+    ($builder:expr, $endpoint:expr) => {
+        match $endpoint {
+            Endpoint::Google => $builder,
+            Endpoint::Emulator(host) => $builder
+                .with_endpoint(format!("http://{host}"))
+                .with_credentials(google_cloud_auth::credentials::anonymous::Builder::new().build()),
+        }
+        .build()
+        .await
+        .map_err(|error| InputError(format!("cannot set up a client for {}: {error}", $endpoint)))
+    };
+}
+use connect;
+
+/// The messages of one or more ordered subscriptions.
+pub struct PubSubInput {
+    deliveries: mpsc::Receiver<Result<Delivery, InputError>>,
+    streams: JoinSet<()>,
+    closing: CancellationToken,
+}
+
+impl PubSubInput {
+    /// Checks that each subscription exists and keeps order, and starts to receive.
+    pub async fn connect(endpoint: &Endpoint, subscriptions: &[PubSubName]) -> Result<Self, InputError> {
+        for subscription in subscriptions {
+            subscription::check(endpoint, subscription).await?;
+        }
+        let (sender, deliveries) = mpsc::channel(16);
+        let (mut streams, closing) = (JoinSet::new(), CancellationToken::new());
+        for name in subscriptions.iter().flat_map(|name| [name; STREAMS]) {
+            let stream = Stream { endpoint: endpoint.clone(), name: name.clone(), deliveries: sender.clone() };
+            streams.spawn(stream.run(closing.clone()));
+        }
+        Ok(Self { deliveries, streams, closing })
+    }
+}
+
+#[async_trait]
+impl Input for PubSubInput {
+    async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
+        let mut received = Vec::new();
+        tokio::select! {
+            1.. = self.deliveries.recv_many(&mut received, usize::MAX) => received.into_iter().collect::<Result<_, _>>().map(Some),
+            Some(Err(error)) = self.streams.join_next() => std::panic::resume_unwind(error.into_panic()),
+            else => Ok(None),
+        }
+    }
+
+    fn redelivers(&self) -> bool {
+        true
+    }
+
+    async fn close(&mut self) {
+        self.closing.cancel();
+        self.deliveries.close();
+        while self.deliveries.try_recv().is_ok() {}
+        let _ = tokio::time::timeout(CLOSE_DEADLINE, std::mem::take(&mut self.streams).join_all()).await;
+    }
+}
+
+/// One streaming pull. It has a task of its own, because cancelling the client's `next` can drop the stream.
+struct Stream {
+    endpoint: Endpoint,
+    name: PubSubName,
+    deliveries: mpsc::Sender<Result<Delivery, InputError>>,
+}
+
+impl Stream {
+    async fn run(self, closing: CancellationToken) {
+        let mut leases = None;
+        if let Some(Err(error)) = closing.run_until_cancelled(self.keep_open(&mut leases)).await {
+            let _ = self.deliveries.send(Err(error)).await;
+        }
+        if let Some(leases) = leases {
+            leases.shutdown().await;
+        }
+    }
+
+    /// A stream that is dropped goes on extending the leases of its messages until each is acknowledged or dropped.
+    async fn keep_open(&self, leases: &mut Option<ShutdownToken>) -> Result<(), InputError> {
+        let mut pauses = crate::pauses();
+        loop {
+            let subscribe = connect!(Subscriber::builder(), &self.endpoint)?.subscribe(self.name.subscription_path());
+            let subscribe =
+                subscribe.set_max_outstanding_bytes(STREAM_BYTES).set_max_outstanding_messages(STREAM_MESSAGES);
+            let mut stream = subscribe.set_max_lease_extension(LEASE).set_max_lease(Duration::MAX).build();
+            *leases = Some(stream.shutdown_token());
+            while let Ok(Some(next)) = tokio::time::timeout(SILENCE, stream.next()).await {
+                let (message, handler) = match next {
+                    Ok(received) => received,
+                    Err(error) => {
+                        self.failed(&error)?;
+                        break;
+                    }
+                };
+                pauses = crate::pauses();
+                let key = Some(message.ordering_key).filter(|key| !key.is_empty());
+                let record = Record { key, value: message.data, headers: message.attributes.into_iter().collect() };
+                let delivery = Delivery { record, ack: Some(Box::new(|| handler.ack())) };
+                if self.deliveries.send(Ok(delivery)).await.is_err() {
+                    return Ok(());
+                }
+            }
+            tokio::time::sleep(pauses.next().unwrap_or(LEASE)).await;
+        }
+    }
+
+    /// Only the service's own refusal stops the worker.
+    fn failed(&self, error: &google_cloud_pubsub::Error) -> Result<(), InputError> {
+        let remedy = match error.status().map(|status| status.code) {
+            Some(Code::NotFound) => "create it with `deltaline setup`, and take a new snapshot",
+            Some(Code::PermissionDenied) => "grant roles/pubsub.subscriber on it",
+            Some(Code::InvalidArgument | Code::FailedPrecondition) => {
+                "it must be a pull subscription that is attached to its topic"
+            }
+            _ => return Ok(tracing::warn!(subscription = %self.name, %error, "the stream broke; reopening it")),
+        };
+        Err(InputError(format!("cannot receive from {} ({error}); {remedy}", self.name)))
+    }
+}

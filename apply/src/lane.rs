@@ -1,0 +1,243 @@
+//! What a sink remembers of each lane: which messages it has, and below which position nothing can be trusted.
+
+use deltaline_envelope::{Header, Kind, Lane, MessageId, Position, Predecessor, RunId};
+use serde::{Deserialize, Serialize};
+
+/// How many runs a lane remembers. A duplicate from an older one is told by its position.
+const RUNS: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LaneState {
+    /// Nothing below it is written, or used as a base.
+    pub(crate) floor: Position,
+    /// Rows below it were not in the last whole snapshot, so they are gone from the source.
+    pub(crate) sweep_below: Position,
+    pub(crate) condition: Condition,
+    /// The most recently used comes last.
+    runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Condition {
+    #[default]
+    Whole,
+    /// Its first snapshot is under way.
+    Filling,
+    /// Messages are missing, and a snapshot that makes up for them is under way.
+    Refilling,
+    /// Messages are missing.
+    Broken,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Run {
+    /// Every message up to this one is applied, or has been given up.
+    last: MessageId,
+    position: Position,
+    /// The highest position that a message given up, of this run or of one that it continues, may have had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lost_through: Option<Position>,
+    /// How many of its last messages are parts that wait in the sink for the rest.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    parts: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// Where a message stands among those that a lane has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Place {
+    Duplicate,
+    Next,
+    /// An earlier message has not come.
+    AfterGap,
+}
+
+impl Condition {
+    pub(crate) fn is_broken(self) -> bool {
+        matches!(self, Self::Refilling | Self::Broken)
+    }
+
+    pub(crate) fn awaits_snapshot(self) -> bool {
+        matches!(self, Self::Filling | Self::Refilling)
+    }
+}
+
+impl LaneState {
+    pub(crate) fn entry_name(lane: Lane) -> String {
+        format!("lane/{:03}", lane.0)
+    }
+
+    pub(crate) fn covers(&self, id: MessageId) -> bool {
+        self.run(id.run).is_some_and(|run| run.last.number >= id.number)
+    }
+
+    pub(crate) fn place(&self, header: &Header) -> Place {
+        match (self.run(header.id.run), header.predecessor) {
+            (Some(run), _) if header.id.number <= run.last.number => Place::Duplicate,
+            (Some(run), _) if header.id.number == run.last.number + 1 => Place::Next,
+            (None, Some(Predecessor::Start(_))) => Place::Next,
+            (None, Some(Predecessor::Message(before))) if self.covers(before) => Place::Next,
+            _ => Place::AfterGap,
+        }
+    }
+
+    /// Records a message that is not a duplicate, and gives up those that are missing before it. Gives the stored
+    /// parts that are no longer needed.
+    pub(crate) fn advance(&mut self, header: &Header) -> Vec<MessageId> {
+        let after_gap = self.place(header) == Place::AfterGap;
+        let mut run = self.take_run(header);
+        let mut done = Vec::new();
+        if after_gap || !matches!(header.kind, Kind::Part { index, of } if index < of) {
+            done.extend(run.stored_parts());
+            run.parts = 0;
+        }
+        if after_gap {
+            self.give_up(&mut run, header.position);
+        }
+        (run.last, run.position) = (header.id, run.position.max(header.position));
+        match header.kind {
+            Kind::Part { index, of } if index < of => run.parts += 1,
+            Kind::Marker { began } => self.end_snapshot(&run, began),
+            Kind::Part { .. } | Kind::Change | Kind::Heartbeat => {}
+        }
+        self.runs.push(run);
+        if self.runs.len() > RUNS {
+            done.extend(self.runs.remove(0).stored_parts());
+        }
+        done
+    }
+
+    /// Records that the message just advanced over changed some row, and nobody knows which.
+    pub(crate) fn lose_last(&mut self, header: &Header) {
+        let mut run = self.take_run(header);
+        self.give_up(&mut run, header.position);
+        self.runs.push(run);
+    }
+
+    fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.iter().rev().find(|run| run.last.run == id)
+    }
+
+    fn take(&mut self, id: RunId) -> Option<Run> {
+        self.runs.iter().rposition(|run| run.last.run == id).map(|index| self.runs.remove(index))
+    }
+
+    /// Takes the message's run out of the list, or begins it.
+    fn take_run(&mut self, header: &Header) -> Run {
+        if let Some(run) = self.take(header.id.run) {
+            return run;
+        }
+        let mut lost_through = None;
+        match header.predecessor {
+            // A producer that keeps crashing continues the same run each time, which must not be forgotten.
+            Some(Predecessor::Message(before)) => {
+                if let Some(before) = self.take(before.run) {
+                    lost_through = before.lost_through;
+                    self.runs.push(before);
+                }
+            }
+            Some(Predecessor::Start(start)) if start >= self.floor && start > self.sweep_below => {
+                let lost_history = start > self.floor && !self.runs.is_empty() || self.condition.is_broken();
+                self.condition = if lost_history { Condition::Refilling } else { Condition::Filling };
+                self.floor = start;
+            }
+            Some(Predecessor::Start(_)) | None => {}
+        }
+        Run { last: header.id, position: header.position, lost_through, parts: 0 }
+    }
+
+    /// `run` has lost messages up to `position`. That is a break, unless another run has brought them.
+    fn give_up(&mut self, run: &mut Run, position: Position) {
+        let through = position.end_of_time();
+        run.lost_through = run.lost_through.max(Some(through));
+        if position >= self.floor && self.runs.iter().all(|other| other.position <= through) {
+            (self.floor, self.condition) = (position, Condition::Broken);
+        }
+    }
+
+    /// A marker counts only if the lane has every message since its snapshot began. Otherwise a live row could be
+    /// among those that were not seen.
+    fn end_snapshot(&mut self, run: &Run, began: Position) {
+        if began < self.floor {
+            return;
+        }
+        if run.lost_through < Some(began) {
+            (self.floor, self.sweep_below, self.condition) = (began, began, Condition::Whole);
+        } else if began > self.sweep_below {
+            self.condition = Condition::Broken;
+        }
+    }
+}
+
+impl Run {
+    fn stored_parts(&self) -> impl Iterator<Item = MessageId> + use<> {
+        let MessageId { run, number } = self.last;
+        (0..u64::from(self.parts)).map(move |back| MessageId { run, number: number - back })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Condition::*;
+    use super::*;
+
+    /// Advances a new lane over messages, each given by the fields of its header that matter.
+    #[track_caller]
+    fn check(messages: &[&str], condition: Condition, floor: &str, sweep_below: &str) {
+        let mut lane = LaneState::default();
+        for fields in messages {
+            let fields = format!("format=1 origin=1 lane=0 {fields}");
+            let attributes = [(Header::COLLECTION.into(), "a.b".into()), (Header::FIELDS.into(), fields)];
+            let header = Header::from_attributes(&attributes).unwrap().unwrap();
+            if lane.place(&header) != Place::Duplicate {
+                lane.advance(&header);
+            }
+        }
+        assert_eq!(
+            (lane.condition, lane.floor, lane.sweep_below),
+            (condition, floor.parse().unwrap(), sweep_below.parse().unwrap())
+        );
+    }
+
+    const FIRST_READ: &str = "id=a.1 position=1.0.max start=1.0.max";
+    const MARKER: &str = "id=a.2 position=1.0.max marker=1.0.max";
+
+    #[test]
+    fn a_snapshot_ends_with_its_marker_across_restarts() {
+        check(&[FIRST_READ], Filling, "1.0.max", "0.0.0");
+        check(&[FIRST_READ, MARKER, FIRST_READ], Whole, "1.0.max", "1.0.max");
+        check(&[FIRST_READ, "id=b.1 position=2.0.max after=a.1 marker=1.0.max"], Whole, "1.0.max", "1.0.max");
+    }
+
+    #[test]
+    fn a_missing_number_is_a_break() {
+        check(&[FIRST_READ, MARKER, "id=a.4 position=5.0.0"], Broken, "5.0.0", "1.0.max");
+        check(&[FIRST_READ, MARKER, "id=b.1 position=5.0.0 after=a.3"], Broken, "5.0.0", "1.0.max");
+        check(&["id=a.7 position=5.0.0"], Broken, "5.0.0", "0.0.0");
+    }
+
+    #[test]
+    fn a_marker_after_a_lost_read_sweeps_nothing() {
+        check(&[FIRST_READ, "id=a.3 position=1.0.max marker=1.0.max"], Broken, "1.0.max", "0.0.0");
+        let next_run = "id=b.1 position=1.0.max after=a.3 marker=1.0.max";
+        check(&[FIRST_READ, "id=a.3 position=1.0.max", next_run], Broken, "1.0.max", "0.0.0");
+    }
+
+    #[test]
+    fn a_new_snapshot_mends_lost_history() {
+        let restart = "id=b.1 position=9.0.max start=9.0.max";
+        check(&[FIRST_READ, MARKER, restart], Refilling, "9.0.max", "1.0.max");
+        let marker = "id=b.2 position=9.0.max marker=9.0.max";
+        check(&[FIRST_READ, MARKER, restart, marker, "id=a.9 position=3.0.0"], Whole, "9.0.max", "9.0.max");
+    }
+
+    #[test]
+    fn a_gap_that_another_run_has_covered_is_no_break() {
+        let successor = "id=b.1 position=8.0.0 after=a.2";
+        check(&[FIRST_READ, MARKER, successor, "id=a.5 position=4.0.0"], Whole, "1.0.max", "1.0.max");
+    }
+}

@@ -1,0 +1,42 @@
+//! What a running worker reports.
+
+/// A worker's counts since it started, and the state of its tables when it last looked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Changes that were committed to a row.
+    pub applied: u64,
+    /// Messages that were duplicates, or older than their row.
+    pub skipped: u64,
+    /// Changes that could not be applied, and marked their row incomplete.
+    pub missed: u64,
+    /// Messages kept as dead letters.
+    pub dead_letters: u64,
+    /// Documents fetched from the source.
+    pub refetched: u64,
+    /// Rows and tombstones removed because a snapshot did not show them.
+    pub swept: u64,
+    /// Commits that were repeated because another worker had written first.
+    pub conflicts: u64,
+    /// Rows that are incomplete now, counted up to 1,000 in each table.
+    pub incomplete_rows: u64,
+    /// Lanes that have lost messages, and that no snapshot has made whole again.
+    pub broken_lanes: u64,
+    /// Calls that are being retried because the sink does not answer.
+    pub waiting_for_sink: u64,
+}
+
+impl Status {
+    /// Whether the sink answers and no message is known to be missing.
+    pub fn is_healthy(&self) -> bool {
+        self.waiting_for_sink == 0 && self.broken_lanes == 0
+    }
+}
+
+/// What one commit adds to a [`Status`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) applied: u64,
+    pub(crate) skipped: u64,
+    pub(crate) missed: u64,
+}

@@ -1,0 +1,100 @@
+//! Writers. Each has lanes of its own, so batches are committed side by side while every key keeps its order.
+
+mod batch;
+mod cache;
+mod fold;
+mod hold;
+mod parts;
+mod table;
+mod writer;
+
+use std::sync::Arc;
+
+use deltaline_envelope::{Id, Key, Lane};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use crate::route::Item;
+use crate::store::Store;
+use crate::tables::Target;
+use crate::{Config, Error, Source, SourceError};
+use cache::Cache;
+use writer::Writer;
+
+/// What the writers share.
+pub(crate) struct Context {
+    pub(crate) store: Arc<Store>,
+    pub(crate) config: Arc<Config>,
+    pub(crate) source: Option<Box<dyn Source>>,
+    /// Whether a message that is handed back comes again.
+    pub(crate) redelivers: bool,
+    /// Wakes the upkeep.
+    pub(crate) upkeep: Notify,
+}
+
+enum Job {
+    Write(Box<Item>),
+    Refetch(Refetch),
+    /// No more messages will come: give up on missing ones, and answer when all is committed.
+    Finish(oneshot::Sender<()>),
+}
+
+struct Refetch {
+    target: Arc<Target>,
+    epoch: u16,
+    rows: Vec<(Id, Key)>,
+    done: oneshot::Sender<Result<(), SourceError>>,
+}
+
+/// The way to the writers. They end when every clone is dropped and their queues are committed.
+///
+/// A send fails only after a writer has failed, and its error then ends the worker.
+#[derive(Clone)]
+pub(crate) struct Writers(Vec<mpsc::UnboundedSender<Job>>);
+
+impl Writers {
+    pub(crate) fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<(), Error>>) -> Self {
+        let cache = Cache::new(context.config.cache_bytes);
+        let start = |_| {
+            let (sender, jobs) = mpsc::unbounded_channel();
+            tasks.spawn(Writer::new(context.clone(), cache.clone()).run(jobs));
+            sender
+        };
+        Self((0..context.config.writers.get()).map(start).collect())
+    }
+
+    fn index(&self, lane: Lane) -> usize {
+        lane.index() % self.0.len()
+    }
+
+    pub(crate) fn write(&self, item: Item) {
+        let _ = self.0[self.index(item.lane)].send(Job::Write(Box::new(item)));
+    }
+
+    /// Has each row fetched by its own writer. No delta can then slip in between the read and its commit, which
+    /// would keep a busy row incomplete for ever.
+    pub(crate) async fn refetch(
+        &self,
+        target: &Arc<Target>,
+        epoch: u16,
+        rows: &[(Id, Key)],
+    ) -> Result<(), SourceError> {
+        let ask = |(index, writer): (usize, &mpsc::UnboundedSender<Job>)| {
+            let rows = rows.iter().filter(|(id, _)| self.index(Lane::of(id)) == index).cloned().collect();
+            let (done, answer) = oneshot::channel();
+            let _ = writer.send(Job::Refetch(Refetch { target: target.clone(), epoch, rows, done }));
+            answer
+        };
+        let answers = futures::future::join_all(self.0.iter().enumerate().map(ask)).await;
+        answers.into_iter().flatten().collect()
+    }
+
+    pub(crate) async fn finish(&self) {
+        let ask = |writer: &mpsc::UnboundedSender<Job>| {
+            let (done, answer) = oneshot::channel();
+            let _ = writer.send(Job::Finish(done));
+            answer
+        };
+        futures::future::join_all(self.0.iter().map(ask)).await;
+    }
+}

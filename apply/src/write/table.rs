@@ -1,0 +1,221 @@
+//! Commits one writer's messages for one table, whatever other workers do meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use deltaline_envelope::{Id, Lane};
+use foldhash::HashMap;
+
+use super::Context;
+use super::batch::{Folded, Lanes, Plan};
+use super::cache::{Cache, doc_bytes};
+use super::hold::Hold;
+use super::parts;
+use super::writer::BATCH_MESSAGES;
+use crate::Error;
+use crate::lane::{Condition, LaneState, Place};
+use crate::route::{Content, Item};
+use crate::sink::{Row, SinkError};
+use crate::tables::Target;
+
+/// The most bytes of bases in one commit. A small delta can stand for a document of 16 MB.
+const BASE_BYTES: usize = 8 << 20;
+
+/// After this many conflicts in a row a batch is halved, and after the larger number it is given up.
+const CONFLICTS_TO_SPLIT: u32 = 3;
+const CONFLICTS_TO_STOP: u32 = 60;
+
+pub(super) struct TableWriter {
+    context: Arc<Context>,
+    cache: Cache,
+    target: Arc<Target>,
+    lanes: Lanes,
+    hold: Hold,
+    /// How many messages have lately fitted [`BASE_BYTES`].
+    batch_limit: usize,
+}
+
+impl TableWriter {
+    pub(super) fn new(context: Arc<Context>, cache: Cache, target: Arc<Target>) -> Self {
+        Self { context, cache, target, lanes: Lanes::new(), hold: Hold::default(), batch_limit: BATCH_MESSAGES }
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        !self.hold.is_empty()
+    }
+
+    /// Commits the messages that are in order, and holds those that follow a gap.
+    pub(super) async fn write(&mut self, items: Vec<Item>) -> Result<(), Error> {
+        self.load_lanes(&items).await?;
+        let (mut ahead, mut ready) = (BTreeMap::new(), Vec::with_capacity(items.len()));
+        for item in items {
+            if let Some(header) = &item.header {
+                let lane = ahead.entry(item.lane).or_insert_with(|| self.lanes[&item.lane].value.clone());
+                match lane.place(header) {
+                    Place::Duplicate => {}
+                    Place::Next => drop(lane.advance(header)),
+                    Place::AfterGap => {
+                        let header = header.clone();
+                        self.hold.insert(item, header);
+                        continue;
+                    }
+                }
+            }
+            ready.push(item);
+        }
+        self.commit(ready).await?;
+        // Most gaps are only messages that another worker has committed.
+        self.poll(Duration::ZERO).await?;
+        if self.context.redelivers {
+            self.hold.shed();
+        } else if self.hold.is_overfull() {
+            self.stop_waiting().await?;
+        }
+        Ok(())
+    }
+
+    /// Commits the held messages whose gap has closed, or has been open for too long.
+    pub(super) async fn poll(&mut self, waited: Duration) -> Result<(), Error> {
+        self.hold.pass_time(waited);
+        self.release(self.context.config.gap_wait).await
+    }
+
+    pub(super) async fn stop_waiting(&mut self) -> Result<(), Error> {
+        self.release(Duration::ZERO).await
+    }
+
+    async fn release(&mut self, patience: Duration) -> Result<(), Error> {
+        let (held, mut ready) = (self.hold.lanes(), Vec::new());
+        self.reload_lanes(&held).await?;
+        for lane in held {
+            self.hold.release(lane, &mut self.lanes[&lane].value.clone(), patience, &mut ready);
+        }
+        self.commit(ready).await
+    }
+
+    async fn load_lanes(&mut self, items: &[Item]) -> Result<(), Error> {
+        let missing: BTreeSet<_> =
+            items.iter().map(|item| item.lane).filter(|lane| !self.lanes.contains_key(lane)).collect();
+        self.reload_lanes(&Vec::from_iter(missing)).await
+    }
+
+    async fn reload_lanes(&mut self, lanes: &[Lane]) -> Result<(), Error> {
+        if !lanes.is_empty() {
+            let names: Vec<_> = lanes.iter().copied().map(LaneState::entry_name).collect();
+            self.lanes.extend(lanes.iter().copied().zip(self.context.store.load(&self.target.table, &names).await?));
+        }
+        Ok(())
+    }
+
+    /// Commits and acknowledges messages in order. A batch that fails is halved until the culprit stands alone.
+    async fn commit(&mut self, items: Vec<Item>) -> Result<(), Error> {
+        let mut items = VecDeque::from(items);
+        let (mut limit, mut conflicts, mut pauses) = (usize::MAX, 0, crate::pauses());
+        while !items.is_empty() {
+            // A part goes alone, since the next one may need it from the sink.
+            let before_part =
+                items.iter().take(limit.min(self.batch_limit)).take_while(|it| !matches!(it.content, Content::Part));
+            let count = before_part.count().max(1);
+            let batch = &mut items.make_contiguous()[..count];
+            match self.attempt(batch).await {
+                Ok(()) => {
+                    items.drain(..count).filter_map(|item| item.ticket).for_each(|ticket| ticket.ack());
+                    (limit, conflicts, pauses) = (limit.saturating_mul(2), 0, crate::pauses());
+                }
+                Err(Error::Sink(SinkError::Conflict)) => {
+                    self.forget(batch);
+                    conflicts += 1;
+                    if conflicts == CONFLICTS_TO_STOP {
+                        return Err(Error::EndlessConflict(self.target.table.name.clone()));
+                    } else if conflicts >= CONFLICTS_TO_SPLIT {
+                        limit = count.div_ceil(2);
+                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+                    }
+                }
+                Err(Error::Sink(SinkError::TooLarge)) if count > 1 => self.batch_limit = count.div_ceil(4),
+                Err(Error::Sink(SinkError::Rejected(_))) if count > 1 => limit = count.div_ceil(2),
+                // A refetched document that the sink refuses has its dead letter already, and its row stays incomplete.
+                Err(Error::Sink(SinkError::Rejected(_))) if batch[0].ticket.is_none() => drop(items.pop_front()),
+                Err(Error::Sink(SinkError::Rejected(reason))) if batch[0].reject(reason.clone()) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, items: &mut [Item]) -> Result<(), Error> {
+        self.load_lanes(items).await?;
+        let store = self.context.store.clone();
+        parts::assemble(&store, &mut items[0]).await?;
+        let mut plan = Plan::new(items, &self.lanes);
+        let bases = self.bases(plan.ids().cloned().collect(), items.len()).await?;
+        let letters = std::mem::take(&mut plan.letters);
+        let folded = plan.fold(bases, &self.lanes);
+        store.bury(&letters).await?;
+        if !folded.commit.entries.is_empty() {
+            store.call(|sink| sink.commit(&self.target.table, &folded.commit)).await?;
+        }
+        self.committed(folded);
+        Ok(())
+    }
+
+    /// The stored rows of these keys: from the cache, and the rest in one read.
+    async fn bases(&mut self, ids: Vec<Id>, messages: usize) -> Result<HashMap<Id, Row>, SinkError> {
+        let max_bytes = if ids.len() > 1 { BASE_BYTES } else { usize::MAX };
+        let (mut bases, mut unknown) = (Vec::with_capacity(ids.len()), Vec::new());
+        for id in ids {
+            match self.cache.get(&self.target, &id) {
+                Some(row) => bases.push(row),
+                None => unknown.push(id),
+            }
+        }
+        if !unknown.is_empty() {
+            bases.extend(self.context.store.call(|sink| sink.rows(&self.target.table, &unknown, max_bytes)).await?);
+        }
+        let bytes: usize = bases.iter().map(doc_bytes).sum();
+        if bytes > max_bytes {
+            return Err(SinkError::TooLarge);
+        } else if bytes < BASE_BYTES / 3 && messages == self.batch_limit {
+            self.batch_limit = (2 * messages).min(BATCH_MESSAGES);
+        }
+        Ok(bases.into_iter().map(|row| (row.id.clone(), row)).collect())
+    }
+
+    fn committed(&mut self, Folded { commit, lanes, tally }: Folded) {
+        let mut needs_upkeep = tally.missed > 0;
+        for (lane, after) in lanes {
+            let (floor, condition) = (after.value.floor, after.value.condition);
+            let before = self.lanes.insert(lane, after).unwrap_or_default().value;
+            needs_upkeep |= (before.floor, before.condition) != (floor, condition);
+            if condition == Condition::Broken && before.condition != condition {
+                tracing::debug!(table = self.target.table.name, lane = lane.0, %floor, "a lane has lost messages");
+            }
+        }
+        for write in commit.rows {
+            needs_upkeep |= write.replaces.is_some_and(|row| row.bookkeeping.missed.is_some());
+            self.cache.put(&self.target, write.row);
+        }
+        self.context.store.status.send_modify(|status| {
+            status.applied += tally.applied;
+            status.skipped += tally.skipped;
+            status.missed += tally.missed;
+        });
+        if needs_upkeep {
+            self.target.needs_upkeep.store(true, Ordering::Relaxed);
+            self.context.upkeep.notify_one();
+        }
+    }
+
+    /// Drops what this writer believed of a batch's lanes and rows.
+    fn forget(&mut self, items: &[Item]) {
+        self.context.store.status.send_modify(|status| status.conflicts += 1);
+        for item in items {
+            self.lanes.remove(&item.lane);
+            if let Some(change) = item.change() {
+                self.cache.forget(&self.target, &change.id);
+            }
+        }
+    }
+}

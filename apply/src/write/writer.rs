@@ -1,0 +1,114 @@
+//! One writer's loop: take what is queued, put each lane in order, commit, acknowledge.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltaline_envelope::{Envelope, Lane, Record};
+use tokio::sync::mpsc;
+
+use super::cache::Cache;
+use super::table::TableWriter;
+use super::{Context, Job, Refetch};
+use crate::route::{Content, Item};
+use crate::tables::Target;
+use crate::{Error, SourceError};
+
+/// Under load a batch fills up to this while the one before it is committed. When idle it leaves at once.
+pub(super) const BATCH_MESSAGES: usize = 8192;
+
+/// How often the sink is asked whether another worker has committed a missing message.
+const GAP_POLL: Duration = Duration::from_millis(250);
+
+/// The writer's lanes wait while it fetches.
+const FETCH_DEADLINE: Duration = Duration::from_secs(15);
+
+pub(super) struct Writer {
+    context: Arc<Context>,
+    cache: Cache,
+    tables: BTreeMap<usize, TableWriter>,
+}
+
+impl Writer {
+    pub(super) fn new(context: Arc<Context>, cache: Cache) -> Self {
+        Self { context, cache, tables: BTreeMap::new() }
+    }
+
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) -> Result<(), Error> {
+        let mut poll = tokio::time::interval(GAP_POLL);
+        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let mut jobs = Vec::new();
+            tokio::select! {
+                count = queue.recv_many(&mut jobs, BATCH_MESSAGES) => match count {
+                    0 => return Ok(()),
+                    _ => self.work(jobs).await?,
+                },
+                _ = poll.tick(), if self.tables.values().any(TableWriter::is_holding) => {
+                    for table in self.tables.values_mut() {
+                        table.poll(GAP_POLL).await?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn work(&mut self, jobs: Vec<Job>) -> Result<(), Error> {
+        let (mut by_table, mut refetches, mut finish) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), None);
+        for job in jobs {
+            match job {
+                Job::Write(item) => by_table.entry(item.target.number).or_default().push(*item),
+                Job::Refetch(refetch) => refetches.push(refetch),
+                Job::Finish(done) => finish = Some(done),
+            }
+        }
+        for items in by_table.into_values() {
+            self.table(&items[0].target.clone()).write(items).await?;
+        }
+        for refetch in refetches {
+            self.refetch(refetch).await?;
+        }
+        if let Some(done) = finish {
+            for table in self.tables.values_mut() {
+                table.stop_waiting().await?;
+            }
+            let _ = done.send(());
+        }
+        Ok(())
+    }
+
+    fn table(&mut self, target: &Arc<Target>) -> &mut TableWriter {
+        let new = || TableWriter::new(self.context.clone(), self.cache.clone(), target.clone());
+        self.tables.entry(target.number).or_insert_with(new)
+    }
+
+    async fn refetch(&mut self, Refetch { target, epoch, mut rows, done }: Refetch) -> Result<(), Error> {
+        let context = self.context.clone();
+        while let Some(source) = context.source.as_ref().filter(|_| !rows.is_empty()) {
+            let keys: Vec<_> = rows.iter().map(|(_, key)| key.clone()).collect();
+            let fetch = tokio::time::timeout(FETCH_DEADLINE, source.fetch(&target.namespace, &keys));
+            let items = fetch.await.unwrap_or_else(|late| Err(late.into())).and_then(|envelopes| {
+                envelopes.into_iter().map(|value| fetched(&target, epoch, value)).collect::<Result<Vec<_>, _>>()
+            });
+            let items = match items {
+                Ok(items) => items,
+                Err(error) => return Ok(_ = done.send(Err(error))),
+            };
+            let answered: foldhash::HashSet<_> = items.iter().filter_map(|item| Some(&item.change()?.id)).collect();
+            rows.retain(|(id, _)| !answered.contains(id));
+            context.store.status.send_modify(|status| status.refetched += items.len() as u64);
+            self.table(&target).write(items).await?;
+            if rows.len() == keys.len() {
+                break;
+            }
+        }
+        Ok(_ = done.send(Ok(())))
+    }
+}
+
+fn fetched(target: &Arc<Target>, epoch: u16, value: bytes::Bytes) -> Result<Item, SourceError> {
+    let envelope = Envelope::parse(&value)?;
+    let mut change = envelope.change()?;
+    change.body = envelope.body()?;
+    Ok(Item::new(target.clone(), Lane::of(&change.id), None, epoch, Content::Change(change), Record::default(), None))
+}

@@ -1,0 +1,55 @@
+//! Numbers the messages of one collection, lane by lane.
+
+use std::collections::BTreeMap;
+
+use deltaline_envelope::{Header, Kind, Lane, MessageId, Namespace, Origin, Position, Predecessor, RunId};
+
+use crate::checkpoint::Collection;
+
+pub(super) struct Numbering {
+    namespace: Namespace,
+    origin: Origin,
+    run: RunId,
+    /// The last message of each lane that the checkpoint covered when this run began.
+    inherited: BTreeMap<Lane, MessageId>,
+    sent: [u64; Lane::COUNT],
+    /// `sent`, as it was at the last call of [`Numbering::quiet_lanes`].
+    seen: [u64; Lane::COUNT],
+    pub(super) start: Position,
+    /// The highest position sent.
+    pub(super) position: Position,
+}
+
+impl Numbering {
+    pub(super) fn new(namespace: &Namespace, state: &Collection, run: RunId) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            origin: state.origin,
+            run,
+            inherited: state.lanes.clone(),
+            sent: [0; Lane::COUNT],
+            seen: [0; Lane::COUNT],
+            start: state.start,
+            position: state.position,
+        }
+    }
+
+    /// The header of the lane's next message.
+    pub(super) fn next(&mut self, lane: Lane, position: Position, kind: Kind) -> Header {
+        self.position = self.position.max(position);
+        self.sent[lane.index()] += 1;
+        let number = self.sent[lane.index()];
+        let predecessor = (number == 1)
+            .then(|| self.inherited.get(&lane).map_or(Predecessor::Start(self.start), |&id| Predecessor::Message(id)));
+        let id = MessageId { run: self.run, number };
+        Header { namespace: self.namespace.clone(), origin: self.origin, lane, id, predecessor, position, kind }
+    }
+
+    /// The lanes that have had no message since the last call. The caller sends one on each.
+    pub(super) fn quiet_lanes(&mut self) -> Vec<Lane> {
+        let quiet: Vec<_> = Lane::all().filter(|lane| self.sent[lane.index()] == self.seen[lane.index()]).collect();
+        self.seen = self.sent;
+        quiet.iter().for_each(|lane| self.seen[lane.index()] += 1);
+        quiet
+    }
+}

@@ -1,0 +1,57 @@
+//! Reads single documents, for a worker that lacks their bases.
+
+use std::collections::HashSet;
+
+use bson::{RawArrayBuf, RawDocument, rawdoc};
+use bytes::Bytes;
+use deltaline_envelope::bson::{Doc, Malformed};
+use deltaline_envelope::{Encoder, Event, Key, Namespace, Operation, Position};
+
+use super::chunk::id_of;
+use super::reply::Reply;
+use super::{Source, wall_clock};
+use crate::{Config, Error};
+
+impl Source {
+    /// Reads these documents at one time, and gives an envelope for each: a read, or a delete if it is gone.
+    ///
+    /// Past 16 MB of documents the rest are left out, so ask again for those.
+    pub async fn fetch(&self, namespace: &Namespace, keys: &[Key]) -> Result<Vec<Bytes>, Error> {
+        let wanted: Vec<_> = keys.iter().filter_map(|key| Some((key.id().ok()?, key.to_bson().ok()?))).collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut any = RawArrayBuf::new();
+        for (_, key) in &wanted {
+            any.push(RawDocument::from_bytes(key).map_err(|_| Malformed)?);
+        }
+        let command = rawdoc! {
+            "find": namespace.collection(),
+            "filter": { "$or": any },
+            "batchSize": keys.len() as i64 + 1,
+            "readConcern": { "level": "snapshot" },
+        };
+        let batch = self.first_batch(namespace, command).await.map_err(|failure| failure.stop("fetch documents"))?;
+        // A read of a missing collection succeeds, and must not pass for the deletion of every document.
+        self.origin(namespace).await?;
+
+        let reply = Reply::read(&batch)?;
+        let position = Position::of_read(reply.read_at.ok_or(Malformed)?);
+        let (mut encoder, mut envelopes) = (Encoder::new(Config::NAME, namespace, self.exact_paths), Vec::new());
+        let mut encode = |operation, id| {
+            let mut out = Vec::new();
+            let event = Event { operation, id, position, wall_time: None, transaction: None };
+            let encoded = encoder.encode(&event, wall_clock(), &mut out)?;
+            envelopes.push(Bytes::copy_from_slice(&out[encoded.value]));
+            Ok::<_, Malformed>(encoded.id)
+        };
+        let mut found = HashSet::new();
+        for document in reply.documents() {
+            found.insert(encode(Operation::Read(document?), id_of(document?)?)?);
+        }
+        for (_, key) in wanted.iter().filter(|(id, _)| reply.exhausted && !found.contains(id)) {
+            encode(Operation::Delete, id_of(Doc::new(key)?)?)?;
+        }
+        Ok(envelopes)
+    }
+}

@@ -1,0 +1,78 @@
+//! The Postgres sink.
+
+mod connection;
+mod nul;
+
+use std::str::FromStr;
+
+use deltaline_apply::sink::SinkError;
+use deltaline_envelope::Secret;
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+
+use crate::sql::{Dialect, SqlSink};
+
+/// Settings are local to the transaction, so that they cannot leak through a pooler. A worker that stalls while it
+/// holds its lanes' locks is cut off, and the others go on.
+macro_rules! begin {
+    ($more:literal) => {
+        concat!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off; ",
+            "SET LOCAL idle_in_transaction_session_timeout = '30s'; ",
+            $more
+        )
+    };
+}
+
+/// The planner would scan a table that is small or not yet analysed, and keep that plan as the table grows.
+const BEGIN_BY_KEY: &str = begin!(
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
+);
+
+static DIALECT: Dialect = Dialect {
+    connections: 32,
+    begin_read: BEGIN_BY_KEY,
+    begin_write: BEGIN_BY_KEY,
+    begin_scan: begin!(""),
+    begin_schema_change: begin!("SELECT pg_advisory_xact_lock(hashtext('deltaline schema'))"),
+    list_tables: "SELECT relname::text, \
+                      (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND attname = '_deltaline' AND relkind IN ('r', 'p')) \
+                  FROM pg_class AS c WHERE pg_table_is_visible(c.oid)",
+    list_constraints: "SELECT indexrelid::regclass::text FROM _deltaline_batch AS u, pg_index \
+                       WHERE indrelid = quote_ident(u.target)::regclass AND (indisunique OR indisexclusion) AND NOT indisprimary \
+                       UNION ALL SELECT conname::text FROM _deltaline_batch AS u, pg_constraint \
+                       WHERE contype = 'f' AND quote_ident(u.target)::regclass IN (conrelid, confrelid)",
+    id_type: r#"text COLLATE "C""#,
+    json_type: "jsonb",
+    bytes_type: "bytea",
+    time_type: "timestamptz",
+    // Room on each page lets an update leave the index alone.
+    table_options: "WITH (fillfactor = 80)",
+    byte_at: |column, index| format!("get_byte({column}, {index})"),
+    longest_name: 63,
+    names_ignore_case: false,
+    text: nul::RULE,
+};
+
+/// Connects to `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Tables are created in the first schema of the search path.
+pub async fn connect(url: &Secret) -> Result<SqlSink, SinkError> {
+    let url = url.expose_url().map_err(|error| SinkError::Fatal(error.to_string()))?;
+    // The driver's own parse errors quote pieces of the URL.
+    let mut options = PgConnectOptions::from_str(url).map_err(|_| {
+        SinkError::Fatal(
+            "the sink is not a valid Postgres URL; write postgres://USER:PASSWORD@HOST:PORT/DATABASE".into(),
+        )
+    })?;
+    if options.get_application_name().is_none() {
+        options = options.application_name("deltaline");
+    }
+    let address = format!("{}:{}", options.get_host(), options.get_port());
+    let server = connection::Server(options.extra_float_digits(None).disable_statement_logging());
+    SqlSink::start(server, &DIALECT).await.map_err(|error| match error {
+        SinkError::Unavailable(cause) => SinkError::Fatal(format!(
+            "cannot reach Postgres at {address}: {cause}; check the sink's host, port and sslmode"
+        )),
+        error => error,
+    })
+}

@@ -1,0 +1,161 @@
+//! The SQLite sink.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deltaline_apply::sink::SinkError;
+use futures::TryStreamExt;
+use sqlx::query::Query;
+use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row, Sqlite, SqliteConnection};
+
+use crate::sql::{Batch, Cells, Column, Connection, Connector, Dialect, EachRow, SqlSink, TextRule};
+
+/// A batch is passed in runs of a power of two, up to this, so that few statements are ever prepared.
+const ROWS_PER_STATEMENT: usize = 256;
+
+static DIALECT: Dialect = Dialect {
+    // SQLite has one writer at a time, and those that wait for it sleep and poll.
+    connections: 1,
+    begin_read: "BEGIN",
+    begin_write: "BEGIN IMMEDIATE",
+    begin_scan: "BEGIN IMMEDIATE",
+    begin_schema_change: "BEGIN IMMEDIATE",
+    list_tables: "SELECT s.name, CASE s.type WHEN 'table' \
+                      THEN (SELECT count(*) FROM pragma_table_info(s.name) WHERE name = '_deltaline') ELSE 0 END \
+                  FROM sqlite_schema AS s",
+    list_constraints: r#"SELECT i.name FROM _deltaline_batch AS u, pragma_index_list(u.target) AS i WHERE i."unique" AND i.origin <> 'pk'"#,
+    id_type: "text",
+    json_type: "text",
+    bytes_type: "blob",
+    time_type: "text",
+    table_options: "",
+    byte_at: |column, index| {
+        let every_byte: String = (0..=u8::MAX).map(|byte| format!("{byte:02x}")).collect();
+        format!("(instr(x'{every_byte}', substr({column}, {}, 1)) - 1)", index + 1)
+    },
+    longest_name: usize::MAX,
+    names_ignore_case: true,
+    text: TextRule { store: unchanged, load: unchanged, store_json: unchanged, load_json: unchanged },
+};
+
+fn unchanged(text: &str) -> Cow<'_, str> {
+    text.into()
+}
+
+/// Opens a database file, or creates it.
+pub async fn open(path: &Path) -> Result<SqlSink, SinkError> {
+    if path.as_os_str().is_empty() || path == Path::new(":memory:") {
+        return Err(SinkError::Fatal("the SQLite sink needs a file; write sqlite:FILE".into()));
+    }
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .create_if_missing(true)
+        // Readers then never block the worker.
+        .journal_mode(SqliteJournalMode::Wal)
+        // An acknowledgement follows the commit, so the commit must survive a power cut.
+        .synchronous(SqliteSynchronous::Full)
+        .foreign_keys(false)
+        .pragma("cache_size", "-32768")
+        .busy_timeout(Duration::from_secs(10))
+        .statement_cache_capacity(256)
+        .row_buffer_size(16)
+        .disable_statement_logging();
+    // SQLite does not wait for its lock while another process switches a new file to WAL.
+    let mut pauses = (0..6).map(|attempt| Duration::from_millis(20 << attempt));
+    loop {
+        match (SqlSink::start(File(options.clone()), &DIALECT).await, pauses.next()) {
+            (Err(SinkError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
+            (outcome, _) => {
+                let path = path.display();
+                return outcome.map_err(|error| {
+                    SinkError::Fatal(format!("cannot open {path}: {error}; check the path and its folder"))
+                });
+            }
+        }
+    }
+}
+
+struct File(SqliteConnectOptions);
+
+#[async_trait]
+impl Connector for File {
+    async fn connect(&self) -> Result<Box<dyn Connection>, SinkError> {
+        Ok(Box::new(self.0.connect().await.map_err(sort)?))
+    }
+}
+
+#[async_trait]
+impl Connection for SqliteConnection {
+    async fn script(&mut self, sql: &str) -> Result<(), SinkError> {
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(self).await.map(drop).map_err(sort)
+    }
+
+    async fn execute(&mut self, sql: &str, batch: &Batch<'_>) -> Result<u64, SinkError> {
+        let mut changed = 0;
+        for rows in runs(batch.rows) {
+            changed += statement(sql, batch, rows).execute(&mut *self).await.map_err(sort)?.rows_affected();
+        }
+        Ok(changed)
+    }
+
+    async fn query(&mut self, sql: &str, batch: &Batch<'_>, each: &mut EachRow<'_>) -> Result<(), SinkError> {
+        for rows in runs(batch.rows) {
+            let mut found = statement(sql, batch, rows).fetch(&mut *self);
+            while let Some(row) = found.try_next().await.map_err(sort)? {
+                each(&row)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn runs(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let run_from = move |start: usize| {
+        (start < rows).then(|| start..start + (1 << (rows - start).min(ROWS_PER_STATEMENT).ilog2()))
+    };
+    std::iter::successors(run_from(0), move |run| run_from(run.end))
+}
+
+fn statement(sql: &str, batch: &Batch<'_>, rows: Range<usize>) -> Query<'static, Sqlite, SqliteArguments> {
+    let row = format!("({})", vec!["?"; batch.columns.len()].join(","));
+    let query =
+        sqlx::query(AssertSqlSafe(batch.statement(&format!("VALUES {}", vec![&*row; rows.len()].join(",")), sql)));
+    let cells = rows.flat_map(|row| batch.columns.iter().map(move |(_, column)| (row, column)));
+    cells.fold(query, |query, (row, column)| match column {
+        Column::Constant(text) => query.bind(text),
+        Column::Text(values) => query.bind(&*values[row]),
+        Column::Bytes(values) => query.bind(&values[row]),
+        Column::Integer(values) => query.bind(values[row]),
+    })
+}
+
+impl Cells for SqliteRow {
+    fn text(&self, index: usize) -> Result<&str, SinkError> {
+        self.try_get(index).map_err(sort)
+    }
+
+    fn bytes(&self, index: usize) -> Result<&[u8], SinkError> {
+        self.try_get(index).map_err(sort)
+    }
+
+    fn integer(&self, index: usize) -> Result<i64, SinkError> {
+        self.try_get(index).map_err(sort)
+    }
+}
+
+/// The one place where an error becomes "retry", "dead letter" or "stop".
+fn sort(error: sqlx::Error) -> SinkError {
+    let Some(database) = error.as_database_error() else { return SinkError::Fatal(format!("SQLite: {error}")) };
+    let described = format!("SQLite: {}", database.message());
+    match database.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xFF) {
+        // BUSY, LOCKED, IOERR, FULL and PROTOCOL.
+        Some(5 | 6 | 10 | 13 | 15) => SinkError::Unavailable(described),
+        // TOOBIG and CONSTRAINT.
+        Some(18 | 19) => SinkError::Rejected(described),
+        _ => SinkError::Fatal(described),
+    }
+}

@@ -1,0 +1,55 @@
+//! `deltaline produce`
+
+use std::path::Path;
+
+use anyhow::bail;
+use deltaline_envelope::Endpoint;
+use deltaline_producer::output::pubsub::PubSubOutput;
+use deltaline_producer::output::{FileOutput, Output};
+use deltaline_producer::{Config, Producer, Source};
+use tokio_util::sync::CancellationToken;
+
+use super::{Place, is_url};
+use crate::arguments::{Capture, Ending, Produce};
+use crate::report::{Report, producer_line};
+
+pub async fn produce(arguments: Produce, report: &Report, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let place = Place::parse("--to", &arguments.output)?;
+    let config = config(&arguments.capture, &arguments.ending)?;
+    let producer = Producer::open(Source::connect(&arguments.capture.source).await?, config.clone()).await?;
+    match place {
+        Place::PubSub(topic) => {
+            let output = PubSubOutput::connect(&Endpoint::from_env(), &topic, &config.collections).await?;
+            run(producer, output, report, shutdown).await
+        }
+        Place::File(path) if path == Path::new("-") => {
+            run(producer, FileOutput::stdout(&config.name)?, report, shutdown).await
+        }
+        Place::File(path) => run(producer, FileOutput::append(path, &config.name)?, report, shutdown).await,
+    }
+}
+
+pub(super) async fn run(
+    producer: Producer,
+    output: impl Output,
+    report: &Report,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    producer_line(&report.producer(producer.status(), producer.run(output, shutdown)).await?);
+    Ok(())
+}
+
+pub(super) fn config(capture: &Capture, ending: &Ending) -> anyhow::Result<Config> {
+    let mut config = Config::new(capture.collection.iter().cloned());
+    match &capture.state {
+        Some(state) if is_url(state) => bail!("--state takes a folder, and was given a URL"),
+        Some(state) => config.state = state.expose().into(),
+        None => {}
+    }
+    config.name = capture.name.clone().unwrap_or(config.name);
+    config.chunk_documents = capture.chunk_documents.unwrap_or(config.chunk_documents);
+    config.heartbeat = capture.heartbeat.unwrap_or(config.heartbeat);
+    config.drain = ending.drain.unwrap_or(config.drain);
+    config.exit_when_idle = ending.exit_when_idle;
+    Ok(config)
+}

@@ -1,0 +1,96 @@
+//! `deltaline sync`: `produce` and `apply`, joined by a channel.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use deltaline_apply::Worker;
+use deltaline_apply::input::{Delivery, Input, InputError};
+use deltaline_envelope::Message;
+use deltaline_producer::output::{Confirmation, Output, OutputError};
+use deltaline_producer::{Producer, Source};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::apply::{self, Refetch};
+use super::produce;
+use crate::arguments::Sync;
+use crate::config::TableNames;
+use crate::report::Report;
+
+pub async fn sync(
+    arguments: Sync,
+    tables: TableNames,
+    report: &Report,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let Sync { capture, landing, ending } = &arguments;
+    let config = produce::config(capture, ending)?;
+    let source = Source::connect(&capture.source).await?;
+    let mut producer = Producer::open(source.clone(), config.clone()).await?;
+    let worker =
+        Worker::new(apply::sink(landing).await?, apply::config(landing, ending, tables)).with_source(Refetch(source));
+    for namespace in &config.collections {
+        let confirmed = producer.confirmed(namespace);
+        if !worker.can_continue(namespace, &confirmed).await? && !confirmed.is_empty() {
+            tracing::info!(collection = %namespace, "the sink is empty, or lacks what the checkpoint covers; starting over");
+            producer.start_over(namespace);
+        }
+    }
+
+    // The worker commits what the producer has sent, and ends with the channel. Its failure stops the producer.
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let (stop_producer, stop_worker) = (shutdown.child_token(), CancellationToken::new());
+    let produce = async {
+        let outcome = produce::run(producer, ToWorker(sender), report, stop_producer.clone()).await;
+        if outcome.is_ok() {
+            shutdown.cancelled().await;
+        }
+        stop_worker.cancel();
+        outcome
+    };
+    let apply = async {
+        let _guards = (stop_producer.drop_guard_ref(), shutdown.drop_guard_ref());
+        apply::run(worker, FromProducer(receiver), report, stop_worker.clone()).await
+    };
+    let (produced, applied) = tokio::join!(produce, apply);
+    applied.and(produced)
+}
+
+/// Confirms messages once the worker has committed each of them. The producer bounds what is in the channel.
+struct ToWorker(mpsc::UnboundedSender<Vec<Delivery>>);
+
+impl Output for ToWorker {
+    fn send(&mut self, messages: Vec<Message>) -> Confirmation {
+        let (count, commits) = (messages.len() as u32, Arc::new(Semaphore::new(0)));
+        let delivery =
+            |message: Message| Delivery { record: message.into(), ack: Some(Box::new(Receipt(Some(commits.clone())))) };
+        let _ = self.0.send(messages.into_iter().map(delivery).collect());
+        Box::pin(async move {
+            commits.acquire_many(count).await.map(drop).map_err(|_| OutputError("the worker stopped".into()))
+        })
+    }
+}
+
+/// Adds a permit when it is acknowledged, and closes the semaphore when it is dropped instead.
+struct Receipt(Option<Arc<Semaphore>>);
+
+impl deltaline_apply::input::Ack for Receipt {
+    fn ack(mut self: Box<Self>) {
+        self.0.take().inspect(|commits| commits.add_permits(1));
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.0.take().inspect(|commits| commits.close());
+    }
+}
+
+struct FromProducer(mpsc::UnboundedReceiver<Vec<Delivery>>);
+
+#[async_trait]
+impl Input for FromProducer {
+    async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
+        Ok(self.0.recv().await)
+    }
+}

@@ -1,0 +1,141 @@
+//! Reads settings from flags, `DELTALINE_*` variables and the config file, in that order of rank.
+//!
+//! The file's values become the flags' defaults, so each setting is declared and checked once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
+use deltaline_envelope::Namespace;
+use toml::Value;
+
+use crate::arguments::Arguments;
+
+/// The one section of the file that has no flag.
+const TABLES: &str = "tables";
+
+pub type TableNames = BTreeMap<Namespace, String>;
+
+#[derive(Default)]
+struct File {
+    settings: BTreeMap<String, Vec<String>>,
+    tables: TableNames,
+}
+
+pub fn parse() -> anyhow::Result<(Arguments, TableNames)> {
+    let command = each_argument(Arguments::command(), &with_variable);
+    let lenient = command.clone().ignore_errors(true).try_get_matches().ok();
+    let file = match lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config")) {
+        Some(path) => read(path, &keys(&command)).with_context(|| format!("in the config file {}", shown(path)))?,
+        None => File::default(),
+    };
+    let with_default = |argument: Arg| match file.settings.get(argument.get_id().as_str()) {
+        Some(values) if !values.is_empty() => argument.default_values(values).hide_default_value(true).required(false),
+        _ => argument,
+    };
+    let matches = each_argument(command, &with_default).try_get_matches();
+    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    Ok((arguments.unwrap_or_else(|error| without_secrets(error).exit()), file.tables))
+}
+
+fn each_argument(command: Command, change: &dyn Fn(Arg) -> Arg) -> Command {
+    command.mut_args(change).mut_subcommands(|subcommand| subcommand.mut_args(change))
+}
+
+fn is_list(argument: &Arg) -> bool {
+    matches!(argument.get_action(), ArgAction::Append)
+}
+
+fn with_variable(argument: Arg) -> Arg {
+    let variable = format!("DELTALINE_{}", argument.get_id().as_str().to_uppercase());
+    // A variable can hold a list only as one text.
+    let is_split = is_list(&argument) && std::env::var_os(&variable).is_some();
+    argument.env(variable).hide_env_values(true).value_delimiter(is_split.then_some(','))
+}
+
+/// Every key of every command, and whether it takes a list. One file can then describe a whole pipeline.
+fn keys(command: &Command) -> BTreeMap<String, bool> {
+    let arguments = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
+    let arguments = arguments.filter(|argument| argument.get_id() != "config");
+    arguments.map(|argument| (argument.get_id().to_string(), is_list(argument))).collect()
+}
+
+fn read(path: &Path, keys: &BTreeMap<String, bool>) -> anyhow::Result<File> {
+    let text = std::fs::read_to_string(path)?;
+    // The parser's own message shows the line, which may hold a password.
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })?;
+    let (mut file, mut seen) = (File::default(), BTreeSet::new());
+    for (written, value) in table {
+        let key = written.to_lowercase().replace('-', "_");
+        if !seen.insert(key.clone()) {
+            bail!("the key `{key}` is given twice");
+        }
+        match (keys.get(&key), value) {
+            (None, Value::Table(tables)) if key == TABLES => file.tables = table_names(tables)?,
+            (None, _) => bail!("unknown key `{}`; {}", shown(&written), hint(&key, keys)),
+            (Some(true), Value::Array(values)) => {
+                let values = values.into_iter().map(|value| scalar(&key, value)).collect::<Result<_, _>>()?;
+                file.settings.insert(key, values);
+            }
+            (Some(_), value) => _ = file.settings.insert(key.clone(), vec![scalar(&key, value)?]),
+        }
+    }
+    Ok(file)
+}
+
+fn scalar(key: &str, value: Value) -> anyhow::Result<String> {
+    match value {
+        Value::String(text) => Ok(text),
+        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),
+        _ => bail!("the key `{key}` takes one string or number, and has a value of type {}", value.type_str()),
+    }
+}
+
+fn table_names(tables: toml::Table) -> anyhow::Result<TableNames> {
+    let name = |(collection, settings): (String, Value)| {
+        let only =
+            settings.as_table().filter(|settings| settings.len() == 1).and_then(|settings| settings.iter().next());
+        match (collection.parse(), only) {
+            (Ok(namespace), Some((key, Value::String(name)))) if key.eq_ignore_ascii_case("name") => {
+                Ok((namespace, name.clone()))
+            }
+            _ => {
+                bail!("the section for {:?} must read [{TABLES}.\"DB.COLL\"], with one key, `name`", shown(&collection))
+            }
+        }
+    };
+    tables.into_iter().map(name).collect()
+}
+
+fn hint(key: &str, keys: &BTreeMap<String, bool>) -> String {
+    let known = || keys.keys().map(String::as_str).chain([TABLES]);
+    let nearest = known().map(|candidate| (strsim::jaro(key, candidate), candidate)).max_by(|a, b| a.0.total_cmp(&b.0));
+    match (key, nearest) {
+        ("to", _) => "write `output` for the producer and `sink` for the worker".into(),
+        ("from", _) => "did you mean `input`?".into(),
+        (_, Some((0.8.., nearest))) => format!("did you mean `{nearest}`?"),
+        _ => format!("the keys are {}", known().collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// Text from the user that is about to be printed, unless it may be a connection string in the wrong place.
+pub fn shown(text: impl AsRef<Path>) -> String {
+    let text = text.as_ref().to_string_lossy();
+    let may_hold_password = text.contains("://") || text.contains('@') || text.to_lowercase().contains("password=");
+    if may_hold_password { "<URL hidden>".into() } else { text.into() }
+}
+
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(text)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(shown(text)));
+        }
+    }
+    error.remove(ContextKind::Suggested);
+    error
+}
