@@ -104,6 +104,12 @@ impl MongoCluster {
         oplog::roll_past(&Client::with_uri_str(&self.url).await?, time).await
     }
 
+    /// One write of [`roll_oplog_past`](Self::roll_oplog_past), for a caller that lets a reader keep up. Says whether
+    /// the oplog already starts after `time`.
+    pub async fn nudge_oplog_past(&self, time: Timestamp) -> Result<bool> {
+        oplog::nudge_past(&Client::with_uri_str(&self.url).await?, time).await
+    }
+
     /// The number of the member that takes writes, once there is one.
     pub async fn primary(&self) -> Result<usize> {
         self.wait_for_primary(None, ELECTION_TIME).await

@@ -10,17 +10,24 @@ use crate::wait::Patience;
 
 const ROLL_TIME: Duration = Duration::from_secs(120);
 
-/// The server trims its oplog in whole blocks, and only when a write completes one, so writes must keep coming.
 pub(super) async fn roll_past(client: &Client, time: Timestamp) -> Result<()> {
-    let noise = client.database("testkit_noise").collection::<Document>("noise");
     let mut patience = Patience::new(ROLL_TIME);
-    while oldest_entry(client).await?.is_none_or(|oldest| oldest <= time) {
+    while !nudge_past(client, time).await? {
         if !patience.pause().await {
             return Err(patience.exhausted("the oplog to roll over; start the cluster with `tiny_oplog()`"));
         }
-        noise.insert_one(doc! { "filler": "x".repeat(256 * 1024) }).await?;
     }
     Ok(())
+}
+
+/// The server trims its oplog in whole blocks, and only when a write completes one, so writes must keep coming.
+pub(super) async fn nudge_past(client: &Client, time: Timestamp) -> Result<bool> {
+    if oldest_entry(client).await?.is_some_and(|oldest| oldest > time) {
+        return Ok(true);
+    }
+    let noise = client.database("testkit_noise").collection::<Document>("noise");
+    noise.insert_one(doc! { "filler": "x".repeat(256 * 1024) }).await?;
+    Ok(false)
 }
 
 async fn oldest_entry(client: &Client) -> Result<Option<Timestamp>> {

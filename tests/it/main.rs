@@ -1,0 +1,26 @@
+//! The integration tests, in one binary so that they share one MongoDB, one Postgres and one Pub/Sub emulator.
+
+mod rig;
+
+mod bad_input;
+mod breaks;
+mod checkpoints;
+mod crashes;
+mod dead_letters;
+mod deltas;
+mod elections;
+mod envelopes;
+mod formats;
+mod gate;
+mod history;
+mod large_documents;
+mod properties;
+mod publishing;
+mod refetch;
+mod secrets;
+mod settings;
+mod sink_outages;
+mod snapshots;
+mod sync;
+mod tables;
+mod values;
