@@ -38,6 +38,7 @@ static DIALECT: Dialect = Dialect {
         format!("(instr(x'{every_byte}', substr({column}, {}, 1)) - 1)", index + 1)
     },
     longest_name: usize::MAX,
+    reserved_prefix: Some("sqlite_"),
     names_ignore_case: true,
     text: TextRule { store: unchanged, load: unchanged, store_json: unchanged, load_json: unchanged },
 };

@@ -51,6 +51,7 @@ static DIALECT: Dialect = Dialect {
     table_options: "WITH (fillfactor = 80)",
     byte_at: |column, index| format!("get_byte({column}, {index})"),
     longest_name: 63,
+    reserved_prefix: None,
     names_ignore_case: false,
     text: nul::RULE,
 };

@@ -34,6 +34,8 @@ pub(crate) struct Dialect {
     /// An expression for the byte at an index of a column, as a number.
     pub(crate) byte_at: fn(&str, usize) -> String,
     pub(crate) longest_name: usize,
+    /// How the names begin that the database keeps for itself, in lower case.
+    pub(crate) reserved_prefix: Option<&'static str>,
     pub(crate) names_ignore_case: bool,
     pub(crate) text: TextRule,
 }

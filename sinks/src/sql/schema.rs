@@ -79,9 +79,14 @@ pub(super) async fn open(
             "the table name {name:?} {problem}; choose another in the config: [tables.\"DB.COLL\"] name = \"…\""
         )))
     };
+    let is_reserved = |prefix: &str| name.to_ascii_lowercase().starts_with(prefix);
     if name.len() > dialect.longest_name {
         return rename(&format!("is longer than {} bytes", dialect.longest_name));
-    } else if name.is_empty() || name.contains('\0') || name.to_ascii_lowercase().starts_with(PREFIX) {
+    } else if name.is_empty()
+        || name.contains('\0')
+        || is_reserved(PREFIX)
+        || dialect.reserved_prefix.is_some_and(is_reserved)
+    {
         return rename("cannot be used");
     }
     let tables = connection.collect(dialect.list_tables, &Batch::unit(), Listed::read).await?;
