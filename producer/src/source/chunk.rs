@@ -90,6 +90,11 @@ impl Source {
         let mut found = 0;
         while let Some(batch) = next_batch(&mut cursor, DEADLINE).await? {
             let (reply, mut last) = (Reply::read(&batch)?, None);
+            // Some versions answer for a dropped collection as for an empty one, but with no time. The stream will
+            // report the drop, and until then the range must not pass for finished.
+            if found == 0 && reply.read_at.is_none() {
+                return Err(Failure::NoSnapshot);
+            }
             for document in reply.documents() {
                 let (document, id) = (document?, id_of(document?)?);
                 found += 1;

@@ -105,12 +105,24 @@ impl Source {
         let mut pauses = crate::pauses().take(6);
         loop {
             match (self.first_batch(namespace, command.clone()).await, pauses.next()) {
-                (Ok(batch), _) => return Ok(Reply::read(&batch)?.read_at.ok_or(Malformed)?),
+                (Ok(batch), _) => match Reply::read(&batch)?.read_at {
+                    Some(time) => return Ok(time),
+                    // The read of a collection that is gone has no time.
+                    None => return self.last_commit().await,
+                },
                 // A collection that was just created or indexed has no committed snapshot yet.
                 (Err(Failure::NoSnapshot), Some(pause)) => tokio::time::sleep(pause).await,
                 (Err(failure), _) => return Err(failure.stop("read the collection")),
             }
         }
+    }
+
+    async fn last_commit(&self) -> Result<ClusterTime, Error> {
+        let hello = admin(&self.client, doc! { "hello": 1 }).await.map_err(|failure| failure.stop("read its time"))?;
+        let time =
+            hello.get_document("lastWrite").and_then(|it| it.get_document("majorityOpTime")?.get_timestamp("ts"));
+        let bson::Timestamp { time, increment } = time.map_err(|_| Malformed)?;
+        Ok(ClusterTime { seconds: time, increment })
     }
 
     /// Commands are built as raw BSON, because an `_id` in one may hold invalid UTF-8.
