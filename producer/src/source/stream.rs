@@ -149,6 +149,9 @@ fn stop(failure: Failure, at: ClusterTime) -> Error {
         Failure::HistoryLost => Error::HistoryLost(at),
         Failure::TokenNotFound => Error::UnknownCheckpoint(at),
         Failure::TooLarge => Error::EventTooLarge(at),
-        _ => failure.stop("open a change stream (over several databases, that takes `readAnyDatabase`)"),
+        Failure::Unauthorized => {
+            Error::Privilege("open a change stream (over several databases, that takes `readAnyDatabase`)")
+        }
+        _ => failure.stop("read the change stream"),
     }
 }
