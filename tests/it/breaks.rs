@@ -7,7 +7,7 @@ use deltaline_apply::Config;
 use deltaline_envelope::{Kind, Lane};
 use serde_json::json;
 
-use crate::rig::{Pipeline, Result, Script, Store, Tap};
+use crate::rig::{Pipeline, Result, Script, Store, Tap, unnumbered};
 
 fn waiting(gap_wait: Duration) -> Config {
     let mut config = Config::default();
@@ -90,7 +90,7 @@ async fn the_sweep_removes_what_a_snapshot_did_not_show_but_spares_a_lane_that_l
         let status = store.apply(script.markers()).await?;
         assert_eq!((status.swept, status.broken_lanes), (1, 1));
 
-        store.apply(old.iter().map(crate::rig::unnumbered)).await?;
+        store.apply(old.iter().map(unnumbered)).await?;
         assert_eq!(store.rows("orders").await?, json!({ "1": { "_id": 1 }, "3": { "_id": 3 } }));
     }
     Ok(())

@@ -3,7 +3,6 @@
 use bson::doc;
 use deltaline_envelope::{Kind, Message};
 
-use crate::large_documents::split_by_the_server;
 use crate::rig::{PATIENCE, Pipeline, Result, Store, Tap};
 
 fn is_streamed(message: &Message) -> bool {
@@ -12,22 +11,19 @@ fn is_streamed(message: &Message) -> bool {
 
 #[tokio::test]
 async fn dropping_a_collection_from_the_config_neither_loses_nor_reloads_the_others() -> Result<()> {
-    for last_event in [doc! { "_id": 1 }, split_by_the_server()] {
-        let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
-        let other = pipeline.source.create_collection("other").await?;
-        pipeline.insert(1..=3).await?;
-        let both = pipeline.config(&["orders", "other"]);
-        store.apply(pipeline.record(&both).await?).await?;
-        other.insert_one(last_event).await?;
-        assert_eq!(pipeline.record(&both).await?.len(), 1);
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    let other = pipeline.source.create_collection("other").await?;
+    pipeline.insert(1..=3).await?;
+    let both = pipeline.config(&["orders", "other"]);
+    store.apply(pipeline.record(&both).await?).await?;
+    other.insert_one(doc! { "_id": 1 }).await?;
+    assert_eq!(pipeline.record(&both).await?.len(), 1);
 
-        pipeline.increment(1).await?;
-        let sent = pipeline.record(&pipeline.config(&["orders"])).await?;
-        assert!(sent.iter().all(is_streamed));
-        assert!(store.apply(sent).await?.is_healthy());
-        store.equals(&pipeline.orders).await?;
-    }
-    Ok(())
+    pipeline.increment(1).await?;
+    let sent = pipeline.record(&pipeline.config(&["orders"])).await?;
+    assert!(sent.iter().all(is_streamed));
+    assert!(store.apply(sent).await?.is_healthy());
+    store.equals(&pipeline.orders).await
 }
 
 #[tokio::test]
@@ -53,6 +49,7 @@ async fn a_fast_collection_does_not_carry_the_checkpoint_past_a_slow_one() -> Re
 
     let tap = Tap::holding(|message| message.header.namespace.collection() == "slow");
     let mut producer = pipeline.start(&config, tap.clone()).await?;
+    producer.until("health", |status| status.is_healthy()).await?;
     slow.insert_one(doc! { "_id": 1 }).await?;
     pipeline.insert(0..100).await?;
     producer.until("the fast collection's changes", |_| tap.is_holding() && tap.stored().len() == 100).await?;

@@ -83,9 +83,12 @@ async fn a_dotted_name_and_its_nested_twin_can_change_in_one_update() -> Result<
         bson!([set_dotted("a.b", 5), { "$set": { "a.b": 6 } }]),
         bson!([&unset, { "$unset": "a.b" }]),
     ];
+    let mut applied = Vec::new();
     for update in updates {
-        step(&pipeline, &store, update).await?;
+        applied.push(step(&pipeline, &store, update).await?.1);
     }
+    // The server names the dotted reading once, and does not say which of the two equal paths it belongs to.
+    assert_eq!(applied, [false, false, false, true, false]);
     Ok(())
 }
 

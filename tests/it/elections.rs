@@ -3,7 +3,7 @@
 use bson::{Document, doc};
 use deltaline_testkit::{MongoCluster, Proxy, RandomWriter};
 
-use crate::rig::{Deltaline, PATIENCE, Pipeline, Result, Store, Tap};
+use crate::rig::{Deltaline, PATIENCE, Pipeline, Result, Store, Tap, until};
 
 #[tokio::test]
 async fn a_step_down_neither_rewinds_the_stream_nor_lowers_the_checkpoint() -> Result<()> {
@@ -68,7 +68,7 @@ async fn reopening_the_stream_is_retried_for_as_long_as_mongodb_is_away() -> Res
 
     proxy.refuse();
     pipeline.increment(1).await?;
-    crate::rig::until("a failed reopening", async || {
+    until("a failed reopening", async || {
         sync.ensure_running()?;
         Ok(sync.stderr().matches("the change stream broke").count() >= 2)
     })

@@ -9,6 +9,12 @@ use serde_json::Value;
 
 use crate::rig::Result;
 
+/// We keep the deprecated DBPointer's type on purpose. Debezium writes it as an ordinary document.
+const POINTER: [&str; 2] = [
+    r#"{"$dbPointer": {"$ref": "db.c", "$id": {"$oid": "9f5e74461543329abbac1816"}}}"#,
+    r#"{"$ref": "db.c", "$id": {"$oid": "9f5e74461543329abbac1816"}}"#,
+];
+
 /// The key and the envelope of a change event, unless it changes no document.
 fn encode(line: &str) -> Result<Option<(String, Value)>> {
     let event: Document = serde_json::from_str(line)?;
@@ -36,22 +42,46 @@ fn encode(line: &str) -> Result<Option<(String, Value)>> {
     Ok(Some((String::from_utf8(out[encoded.key].into())?, serde_json::from_slice(&out[encoded.value])?)))
 }
 
+/// Gives the strings and doubles of embedded Extended JSON one spelling, and keeps all else, spaces included.
+///
+/// Java escapes emoji and writes `1.0E+300`, which every JSON reader takes for the same values as ours.
+fn respelt(mut rest: &str) -> String {
+    let mut out = String::new();
+    while let Some(first) = rest.chars().next() {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        let value = matches!(first, '"' | '0'..='9').then(|| values.next()?.ok()).flatten();
+        out += &value.as_ref().map_or(first.to_string(), Value::to_string);
+        rest = &rest[value.map_or(first.len_utf8(), |_| values.byte_offset())..];
+    }
+    out
+}
+
 /// Leaves out the producer's clock, its version, and the fields that only we send.
-fn comparable(mut envelope: Value) -> Value {
+fn comparable((key, mut envelope): (String, Value)) -> (String, Value) {
+    for embedded in ["/after", "/updateDescription/updatedFields"] {
+        if let Some(Value::String(text)) = envelope.pointer_mut(embedded) {
+            *text = respelt(text).replace(POINTER[0], POINTER[1]);
+        }
+    }
     envelope["ts_ms"] = 0.into();
     envelope["source"]["version"] = "".into();
     let source = envelope["source"].as_object_mut().unwrap();
     source.retain(|name, _| !["documentKey", "position", "disambiguatedPaths"].contains(&name.as_str()));
-    envelope
+    (respelt(serde_json::from_str::<Value>(&key).unwrap()["id"].as_str().unwrap()), envelope)
 }
 
 fn check(recording: &str) -> Result<()> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings").join(recording);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for line in std::fs::read_to_string(folder.join("raw_changes.jsonl"))?.lines() {
-        ours.extend(encode(line)?);
+    // Extended JSON cannot record a plain field named `$date`. Debezium garbles one, and we wrap it on purpose.
+    let lines = |file| -> Result<Vec<String>> {
+        let text = std::fs::read_to_string(folder.join(file))?;
+        Ok(text.lines().filter(|line| !line.contains("lookalike")).map(String::from).collect())
+    };
+    for line in lines("raw_changes.jsonl")? {
+        ours.extend(encode(&line)?);
     }
-    for line in std::fs::read_to_string(folder.join("events.jsonl"))?.lines() {
+    for line in lines("events.jsonl")? {
         let Record { key, value, .. } = Record::from_line(line.as_bytes())?;
         if !value.is_empty() {
             theirs.push((key.unwrap(), serde_json::from_slice::<Value>(&value)?));
@@ -59,8 +89,8 @@ fn check(recording: &str) -> Result<()> {
     }
     theirs.retain(|(_, envelope)| envelope["op"] != "r");
     assert!(!ours.is_empty() && ours.len() == theirs.len(), "{} against {}", ours.len(), theirs.len());
-    for ((our_key, ours), (their_key, theirs)) in ours.into_iter().zip(theirs) {
-        assert_eq!((our_key, comparable(ours)), (their_key, comparable(theirs)));
+    for (ours, theirs) in ours.into_iter().zip(theirs) {
+        assert_eq!(comparable(ours), comparable(theirs));
     }
     Ok(())
 }

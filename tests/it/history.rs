@@ -1,8 +1,10 @@
 //! The oplog rolls over, or the collection itself goes.
 
 use bson::{Timestamp, doc};
+use deltaline_envelope::Kind;
 use deltaline_producer::Status;
 use deltaline_testkit::MongoCluster;
+use deltaline_testkit::services::MongoVersion;
 
 use crate::rig::{PATIENCE, Pipeline, Result, Running, Store, Tap, until};
 
@@ -102,6 +104,30 @@ async fn a_drop_stops_every_start_and_the_sink_keeps_its_rows() -> Result<()> {
     pipeline.lose_checkpoint()?;
     pipeline.sync(&store).catch_up().await?;
     store.equals(&pipeline.orders).await
+}
+
+#[tokio::test]
+async fn a_drop_during_a_snapshot_is_not_taken_for_its_end() -> Result<()> {
+    for version in [MongoVersion::V5_0, MongoVersion::V8_0] {
+        let cluster = MongoCluster::options().version(version).start().await?;
+        let (pipeline, tap) = (Pipeline::on(&cluster).await?, Tap::accepting(10));
+        pipeline.insert(0..1_000).await?;
+        let mut config = pipeline.config(&["orders"]);
+        (config.chunk_documents, config.queue_bytes) = (10.try_into()?, 1.try_into()?);
+        let mut producer = pipeline.start(&config, tap.clone()).await?;
+        producer.until("the second chunk", |_| tap.is_holding()).await?;
+        pipeline.insert([-1]).await?;
+        pipeline.orders.drop().await?;
+        tap.release();
+        let error = producer.end().await.unwrap_err();
+        assert!(error.to_string().contains("was dropped"), "{version:?}: {error}");
+
+        // A marker would sweep away every row that the snapshot had not reached.
+        let output = pipeline.produce("-").fails_with(&["was dropped"]).await?;
+        let marked = tap.stored().iter().any(|message| matches!(message.header.kind, Kind::Marker { .. }));
+        assert!(!marked && !output.stdout.contains("marker="), "{version:?}");
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,23 +1,18 @@
 //! Documents up to MongoDB's limit get through every smaller limit on the way.
 
 use bson::{Document, doc};
-use deltaline_envelope::Kind;
-use deltaline_testkit::PubSub;
+use deltaline_testkit::services::MongoVersion;
+use deltaline_testkit::{MongoCluster, PubSub};
 
-use crate::rig::{PATIENCE, Pipeline, Result, Store, Tap};
+use crate::rig::{PATIENCE, Pipeline, Result, Store, Tap, until};
 
 const LARGEST_DOCUMENT: usize = 16 << 20;
 
-fn filled(mut document: Document) -> Document {
+fn filled(bytes: usize, mut document: Document) -> Document {
     document.insert("text", "");
-    let room = LARGEST_DOCUMENT - document.to_vec().unwrap().len();
+    let room = bytes - document.to_vec().unwrap().len();
     document.insert("text", "x".repeat(room));
     document
-}
-
-/// A document whose event repeats its long `_id` so often that the server must send it in fragments.
-pub fn split_by_the_server() -> Document {
-    filled(doc! { "_id": "k".repeat(20_000) })
 }
 
 #[tokio::test]
@@ -26,7 +21,7 @@ async fn the_largest_documents_get_through_pubsub_in_messages_that_the_service_a
     let topic = pubsub.topic().await?;
     let witness = topic.ordered_subscription().await?;
     let produce = || pipeline.produce(topic.url()).emulator(pubsub.address());
-    pipeline.orders.insert_one(filled(doc! { "_id": 1, "n": 0 })).await?;
+    pipeline.orders.insert_one(filled(LARGEST_DOCUMENT, doc! { "_id": 1, "n": 0 })).await?;
     produce().catch_up().await?;
     pipeline.increment(1).await?;
     let others = [
@@ -38,8 +33,11 @@ async fn the_largest_documents_get_through_pubsub_in_messages_that_the_service_a
     produce().catch_up().await?;
 
     let mut worker = pipeline.apply(topic.subscription().url(), &store).emulator(pubsub.address()).spawn()?;
-    crate::rig::until("every row", async || Ok(worker.ensure_running().is_ok() && store.count("orders").await? == 4))
-        .await?;
+    until("every row", async || {
+        worker.ensure_running()?;
+        Ok(store.count("orders").await? == 4)
+    })
+    .await?;
     store.converges(&pipeline.orders).await?;
     assert!(store.texts("SELECT name FROM _deltaline_entries WHERE name LIKE 'part/%'").await?.is_empty());
 
@@ -53,26 +51,37 @@ async fn the_largest_documents_get_through_pubsub_in_messages_that_the_service_a
 }
 
 #[tokio::test]
-async fn an_event_in_fragments_arrives_whole_after_a_stop_in_its_middle() -> Result<()> {
+async fn the_stream_brings_the_largest_documents_again_after_a_stop() -> Result<()> {
+    for version in [MongoVersion::V5_0, MongoVersion::V8_0] {
+        let cluster = MongoCluster::options().version(version).cache_megabytes(1024).start().await?;
+        let (pipeline, store) = (Pipeline::on(&cluster).await?, Store::sqlite()?);
+        let config = pipeline.config(&["orders"]);
+        store.apply(pipeline.record(&config).await?).await?;
+        pipeline.insert(1..=3).await?;
+        pipeline.orders.insert_one(filled(LARGEST_DOCUMENT, doc! { "_id": 4, "n": 0 })).await?;
+        pipeline.orders.replace_one(doc! { "_id": 1 }, filled(LARGEST_DOCUMENT, doc! { "_id": 1 })).await?;
+        pipeline.increment(4).await?;
+
+        let tap = Tap::accepting(4);
+        let mut producer = pipeline.start(&config, tap.clone()).await?;
+        producer.until("the second large event", |_| tap.is_holding()).await?;
+        producer.cut_off().await?;
+        assert!(store.apply([tap.stored(), pipeline.record(&config).await?].concat()).await?.is_healthy());
+        store.equals(&pipeline.orders).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_change_that_mongodb_cannot_send_stops_the_producer_with_the_remedy() -> Result<()> {
     let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
-    let config = pipeline.config(&["orders"]);
-    store.apply(pipeline.record(&config).await?).await?;
-    let since = pipeline.source.cluster_time().await?;
-    pipeline.orders.insert_one(split_by_the_server()).await?;
     pipeline.insert([1]).await?;
-
-    let stream = pipeline.orders.watch().start_at_operation_time(since);
-    let mut stream = stream.pipeline([doc! { "$changeStreamSplitLargeEvent": {} }]).await?.with_type::<Document>();
-    let first = tokio::time::timeout(PATIENCE, futures::TryStreamExt::try_next(&mut stream)).await??;
-    assert!(first.is_some_and(|event| event.contains_key("splitEvent")));
-
-    let tap = Tap::holding(|message| message.header.kind == Kind::Change);
-    let mut producer = pipeline.start(&config, tap.clone()).await?;
-    producer.until("the large event", |_| tap.is_holding()).await?;
-    producer.cut_off().await?;
-    let sent = pipeline.record(&config).await?;
-    assert_eq!(sent.len(), 2);
-    store.apply(sent).await?;
+    pipeline.sync(&store).catch_up().await?;
+    // The event repeats the long `_id` in its key and in its token.
+    pipeline.orders.insert_one(filled(LARGEST_DOCUMENT - 10_000, doc! { "_id": "k".repeat(20_000) })).await?;
+    pipeline.sync(&store).fails_with(&["too large for MongoDB to send", "delete the state folder"]).await?;
+    pipeline.lose_checkpoint()?;
+    pipeline.sync(&store).catch_up().await?;
     store.equals(&pipeline.orders).await
 }
 

@@ -19,6 +19,7 @@ struct Faulty {
     only_the_reply_is_lost: bool,
     stored: Arc<Mutex<Vec<Message>>>,
     fired: CancellationToken,
+    reconnecting: CancellationToken,
     recovered: CancellationToken,
 }
 
@@ -31,6 +32,7 @@ struct FaultyConnection {
 impl Broker for Faulty {
     async fn connect(&mut self, failures: u32) -> Result<Box<dyn Connection>, OutputError> {
         if failures > 0 {
+            self.reconnecting.cancel();
             self.recovered.cancelled().await;
         }
         Ok(Box::new(FaultyConnection { broker: self.clone(), paused: false }))
@@ -64,7 +66,7 @@ async fn a_failed_publish_is_sent_again_in_order_while_the_checkpoint_waits() ->
             pipeline.increment(1).await?;
         }
         let mut producer = pipeline.start(&config, PubSubOutput::over(broker.clone())).await?;
-        let waiting = producer.until("the fault", |_| broker.fired.is_cancelled()).await?;
+        let waiting = producer.until("the fault", |_| broker.reconnecting.is_cancelled()).await?;
         broker.recovered.cancel();
         producer.until("the three changes", |status| status.changes == 3).await?;
 

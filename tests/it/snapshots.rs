@@ -75,10 +75,16 @@ async fn parallel_ranges_read_each_document_once() -> Result<()> {
     let (pipeline, store) = (Pipeline::new().await?, Store::postgres().await?);
     let ids = (0..4_000).flat_map(|n| [bson!(n), bson!(format!("k{n}")), bson!({ "n": n })]);
     pipeline.orders.insert_many(ids.map(|id| doc! { "_id": id })).await?;
+    let tap = Tap::accepting(0);
+    let mut producer = pipeline.start(&pipeline.config(&["orders"]), tap.clone()).await?;
+    producer.until("the first chunk", |_| tap.is_holding()).await?;
+    producer.cut_off().await?;
+    let stored: serde_json::Value = serde_json::from_slice(&std::fs::read(pipeline.checkpoint())?)?;
+    let snapshot = &stored["checkpoint"]["collections"][pipeline.source.namespace("orders")]["snapshot"];
+    assert!(snapshot["ranges"].as_array().unwrap().len() > 1, "{snapshot}");
+
     let output = pipeline.sync(&store).catch_up().await?;
     assert!(output.stderr.contains(" reads=12000 "), "{output}");
-    let checkpoint = std::fs::read_to_string(pipeline.checkpoint())?;
-    assert!(checkpoint.contains(r#""snapshot":null"#));
     store.equals(&pipeline.orders).await
 }
 

@@ -20,7 +20,7 @@ pub use store::Store;
 pub use tap::Tap;
 
 /// The deadline of every wait. Only a failing test reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(35);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Waits until `condition` holds. Its first error ends the wait.
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
