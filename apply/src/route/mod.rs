@@ -34,6 +34,7 @@ pub(crate) struct Router {
 }
 
 /// Where a record belongs.
+#[expect(clippy::large_enum_variant, reason = "nearly every record takes the large variant, and none is stored")]
 enum Route {
     Lane(Arc<Target>, Lane, Option<Header>, u16, Content),
     /// It says nothing, as Debezium's tombstones do.

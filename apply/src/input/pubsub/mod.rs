@@ -150,7 +150,10 @@ impl Stream {
             Some(Code::InvalidArgument | Code::FailedPrecondition) => {
                 "it must be a pull subscription that is attached to its topic"
             }
-            _ => return Ok(tracing::warn!(subscription = %self.name, %error, "the stream broke; reopening it")),
+            _ => {
+                tracing::warn!(subscription = %self.name, %error, "the stream broke; reopening it");
+                return Ok(());
+            }
         };
         Err(InputError(format!("cannot receive from {} ({error}); {remedy}", self.name)))
     }
