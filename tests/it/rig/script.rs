@@ -31,20 +31,20 @@ impl Script {
 
     /// A snapshot read, at the time of the last change.
     pub fn read(&mut self, document: Document) -> Message {
-        self.envelope(&document, &document, |body| Operation::Read(body))
+        self.envelope(&document, Operation::Read(Doc::new(&document.to_vec().unwrap()).unwrap()))
     }
 
     pub fn insert(&mut self, document: Document) -> Message {
-        self.envelope(&document, &document, |body| Operation::Insert(body))
+        self.envelope(&document, Operation::Insert(Doc::new(&document.to_vec().unwrap()).unwrap()))
     }
 
     pub fn replace(&mut self, document: Document) -> Message {
-        self.envelope(&document, &document, |body| Operation::Replace(body))
+        self.envelope(&document, Operation::Replace(Doc::new(&document.to_vec().unwrap()).unwrap()))
     }
 
     /// A delta with this `updateDescription`.
     pub fn update(&mut self, id: i32, description: Document) -> Message {
-        self.envelope(&doc! { "_id": id }, &description, |body| Operation::Update(body))
+        self.envelope(&doc! { "_id": id }, Operation::Update(Doc::new(&description.to_vec().unwrap()).unwrap()))
     }
 
     pub fn set(&mut self, id: i32, fields: Document) -> Message {
@@ -52,7 +52,7 @@ impl Script {
     }
 
     pub fn delete(&mut self, id: i32) -> Message {
-        self.envelope(&doc! { "_id": id }, &doc! {}, |_| Operation::Delete)
+        self.envelope(&doc! { "_id": id }, Operation::Delete)
     }
 
     /// The end of the snapshot.
@@ -82,9 +82,8 @@ impl Script {
         Message { header: self.header(lane, position, kind), ..message.clone() }
     }
 
-    fn envelope(&mut self, keyed: &Document, body: &Document, operation: fn(Doc<'_>) -> Operation<'_>) -> Message {
-        let (keyed, body, mut out) = (keyed.to_vec().unwrap(), body.to_vec().unwrap(), Vec::new());
-        let operation = operation(Doc::new(&body).unwrap());
+    fn envelope(&mut self, keyed: &Document, operation: Operation<'_>) -> Message {
+        let (keyed, mut out) = (keyed.to_vec().unwrap(), Vec::new());
         let position = if matches!(operation, Operation::Read(_)) { Position::of_read(self.time) } else { self.tick() };
         let id = Doc::new(&keyed).unwrap().element("_id").unwrap().unwrap();
         let event = Event { operation, id, position, wall_time: None, transaction: None };
