@@ -10,6 +10,8 @@ pub(super) fn plain_id(document: &RawDocument) -> Option<String> {
         RawBsonRef::Int32(id) => Some(id.to_string()),
         RawBsonRef::Int64(id) => Some(id.to_string()),
         RawBsonRef::Double(id) if id.fract() == 0.0 && id.abs() < 2_f64.powi(63) => Some((id as i64).to_string()),
+        // A longer id is stored as its hash.
+        RawBsonRef::String(id) if id.len() > 2048 => None,
         RawBsonRef::String(id) if reads_as_another_id(id) => serde_json::to_string(id).ok(),
         // Whether `007`, `+1` or `NaN` reads as a number is a matter of taste.
         RawBsonRef::String(id) if id.trim().parse::<f64>().is_ok() => None,
