@@ -29,7 +29,7 @@ pub enum Command {
         after_help = "Example:\n  deltaline produce --source mongodb://localhost --collection shop.orders --to pubsub://my-project/orders"
     )]
     Produce(Produce),
-    /// Apply changes from Pub/Sub or files to a sink
+    /// Apply Deltaline's or stock Debezium's changes, from Pub/Sub or files, to a sink
     #[command(
         after_help = "Example:\n  deltaline apply --from pubsub://my-project/orders-to-postgres --to postgres://localhost/shop"
     )]
@@ -67,6 +67,18 @@ pub struct Apply {
     pub source: Option<Secret>,
     #[command(flatten)]
     pub landing: Landing,
+    /// The fields that make the key of a Debezium change that comes without one
+    #[arg(long, value_name = "FIELD", num_args = 1.., value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// Apply a MongoDB update whose `after` has no _id as a delta, instead of refusing it
+    #[arg(long)]
+    pub partial_after: bool,
+    /// Stop at a column that is new upstream, instead of adding it
+    #[arg(long)]
+    pub refuse_new_columns: bool,
+    /// Write null into a column that has vanished upstream, instead of stopping
+    #[arg(long)]
+    pub keep_dropped_columns: bool,
     /// How long a lane waits for a missing message before that is a break [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub gap_wait: Option<Duration>,

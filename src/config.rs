@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
+use deltaline_apply::TableConfig;
 use deltaline_envelope::Namespace;
 use toml::Value;
 
@@ -16,15 +17,15 @@ use crate::arguments::Arguments;
 /// The one section of the file that has no flag.
 const TABLES: &str = "tables";
 
-pub type TableNames = BTreeMap<Namespace, String>;
+pub type Tables = BTreeMap<Namespace, TableConfig>;
 
 #[derive(Default)]
 struct File {
     settings: BTreeMap<String, Vec<String>>,
-    tables: TableNames,
+    tables: Tables,
 }
 
-pub fn parse() -> anyhow::Result<(Arguments, TableNames)> {
+pub fn parse() -> anyhow::Result<(Arguments, Tables)> {
     let command = each_argument(Arguments::command(), &with_variable);
     let lenient = command.clone().ignore_errors(true).try_get_matches().ok();
     let file = match lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config")) {
@@ -52,7 +53,8 @@ fn with_variable(argument: Arg) -> Arg {
     let variable = format!("DELTALINE_{}", argument.get_id().as_str().to_uppercase());
     // A variable can hold a list only as one text.
     let is_split = is_list(&argument) && std::env::var_os(&variable).is_some();
-    argument.env(variable).hide_env_values(true).value_delimiter(is_split.then_some(','))
+    let delimiter = argument.get_value_delimiter().or(is_split.then_some(','));
+    argument.env(variable).hide_env_values(true).value_delimiter(delimiter)
 }
 
 /// Every key of every command, and whether it takes a list. One file can then describe a whole pipeline.
@@ -76,7 +78,7 @@ fn read(path: &Path, keys: &BTreeMap<String, bool>) -> anyhow::Result<File> {
             bail!("the key `{key}` is given twice");
         }
         match (keys.get(&key), value) {
-            (None, Value::Table(tables)) if key == TABLES => file.tables = table_names(tables)?,
+            (None, Value::Table(tables)) if key == TABLES => file.tables = table_configs(tables)?,
             (None, _) => bail!("unknown key `{}`; {}", shown(&written), hint(&key, keys)),
             (Some(true), Value::Array(values)) => {
                 let values = values.into_iter().map(|value| scalar(&key, value)).collect::<Result<_, _>>()?;
@@ -96,20 +98,39 @@ fn scalar(key: &str, value: Value) -> anyhow::Result<String> {
     }
 }
 
-fn table_names(tables: toml::Table) -> anyhow::Result<TableNames> {
-    let name = |(collection, settings): (String, Value)| {
-        let only =
-            settings.as_table().filter(|settings| settings.len() == 1).and_then(|settings| settings.iter().next());
-        match (collection.parse(), only) {
-            (Ok(namespace), Some((key, Value::String(name)))) if key.eq_ignore_ascii_case("name") => {
-                Ok((namespace, name.clone()))
-            }
-            _ => {
-                bail!("the section for {:?} must read [{TABLES}.\"DB.COLL\"], with one key, `name`", shown(&collection))
-            }
-        }
+fn table_configs(tables: toml::Table) -> anyhow::Result<Tables> {
+    let section = |(collection, settings): (String, Value)| {
+        let (Ok(namespace), Value::Table(settings)) = (collection.parse(), settings) else {
+            bail!("the section for {:?} must read [{TABLES}.\"DB.COLL\"], with the quotes", shown(&collection));
+        };
+        Ok((namespace, table_config(settings).with_context(|| format!("in [{TABLES}.{collection:?}]"))?))
     };
-    tables.into_iter().map(name).collect()
+    tables.into_iter().map(section).collect()
+}
+
+fn table_config(settings: toml::Table) -> anyhow::Result<TableConfig> {
+    let mut config = TableConfig::default();
+    for (key, value) in settings {
+        match (key.to_lowercase().as_str(), value) {
+            ("name", Value::String(name)) => config.name = Some(name),
+            ("ignore", Value::Boolean(ignore)) => config.ignore = ignore,
+            ("key", Value::String(field)) => config.key = Some(vec![field]),
+            ("key", Value::Array(fields)) => {
+                config.key = Some(fields.into_iter().map(|it| scalar(&key, it)).collect::<Result<_, _>>()?)
+            }
+            ("types", Value::Table(types)) => {
+                for (column, kind) in types {
+                    config.types.insert(column.clone(), scalar(&column, kind)?.parse()?);
+                }
+            }
+            _ => bail!(
+                "`{}` is unknown or has the wrong type; the keys are name = \"…\", key = [\"…\"], ignore = true and \
+                 types = {{ COLUMN = \"TYPE\" }}",
+                shown(&key)
+            ),
+        }
+    }
+    Ok(config)
 }
 
 fn hint(key: &str, keys: &BTreeMap<String, bool>) -> String {

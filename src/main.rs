@@ -30,7 +30,7 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(arguments: Arguments, tables: config::TableNames) -> anyhow::Result<()> {
+async fn run(arguments: Arguments, tables: config::Tables) -> anyhow::Result<()> {
     let (report, shutdown) = (report::Report::start(arguments.log_level), signals::shutdown()?);
     match arguments.command {
         Command::Produce(arguments) => commands::produce(arguments, &report, shutdown).await,

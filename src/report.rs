@@ -86,17 +86,9 @@ pub fn producer_line(status: &deltaline_producer::Status) {
 }
 
 pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
-    let deltaline_apply::Status {
-        applied,
-        skipped,
-        refetched,
-        swept,
-        conflicts,
-        dead_letters,
-        incomplete_rows,
-        broken_lanes,
-        ..
-    } = status;
+    let deltaline_apply::Status { applied, skipped, refetched, swept, conflicts, dead_letters, .. } = status;
+    let (incomplete_rows, broken_lanes) = (status.incomplete_rows, status.broken_lanes);
+    let not_changes = (!status.notices.is_empty()).then(|| tracing::field::debug(&status.notices));
     tracing::info!(
         applied,
         skipped,
@@ -106,6 +98,7 @@ pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
         dead_letters,
         incomplete_rows,
         broken_lanes,
+        not_changes,
         "{message}"
     );
 }

@@ -4,14 +4,22 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU8, NonZeroU32};
 use std::time::Duration;
 
-use deltaline_envelope::{Namespace, Origin};
+use deltaline_envelope::{ColumnSpec, Namespace, Options, Origin};
 
 /// A worker's settings. The defaults are safe.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The table of each collection that is not to be named after the collection.
-    pub table_names: BTreeMap<Namespace, String>,
+    /// Settings of single collections, by `DB.COLL` or `SCHEMA.TABLE`.
+    pub tables: BTreeMap<Namespace, TableConfig>,
+    /// The fields that make the key of a stock change that comes without one.
+    pub key: Vec<String>,
+    /// Whether a stock MongoDB update whose `after` has no `_id` is applied as a delta. Otherwise it is refused.
+    pub partial_after: bool,
+    /// Whether a column that is new upstream stops the worker. Otherwise it is added.
+    pub refuse_new_columns: bool,
+    /// Whether a column that has vanished upstream stays, and is set to null. Otherwise it stops the worker.
+    pub keep_dropped_columns: bool,
     /// Other clusters whose snapshots may replace a table's rows. [`Error::OtherCluster`](crate::Error) names one.
     pub adopt: Vec<Origin>,
     /// How many batches are written at once. Each writer has lanes of its own.
@@ -28,10 +36,28 @@ pub struct Config {
     pub drain: Duration,
 }
 
+/// The settings of one collection or source table.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TableConfig {
+    /// Its table in the sink, if that is not to have its own name.
+    pub name: Option<String>,
+    /// Takes the place of [`Config::key`].
+    pub key: Option<Vec<String>>,
+    /// The types of columns that come without a schema.
+    pub types: BTreeMap<String, ColumnSpec>,
+    /// Whether its changes are counted and left out.
+    pub ignore: bool,
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
-            table_names: BTreeMap::new(),
+            tables: BTreeMap::new(),
+            key: Vec::new(),
+            partial_after: false,
+            refuse_new_columns: false,
+            keep_dropped_columns: false,
             adopt: Vec::new(),
             writers: const { NonZeroU8::new(4).unwrap() },
             cache_bytes: 256 << 20,
@@ -40,5 +66,16 @@ impl Default for Config {
             exit_when_idle: None,
             drain: Duration::from_secs(10),
         }
+    }
+}
+
+impl Config {
+    pub(crate) fn decoding(&self, details: bool) -> Options {
+        let mut options = Options::default();
+        options.key.clone_from(&self.key);
+        options.keys =
+            self.tables.iter().filter_map(|(name, table)| Some((name.clone(), table.key.clone()?))).collect();
+        (options.partial_after, options.details) = (self.partial_after, details);
+        options
     }
 }

@@ -28,6 +28,28 @@ pub enum Error {
          the producer reads. To replace the table's rows with that cluster's, restart with --adopt {origin}"
     )]
     OtherCluster { table: String, namespace: Namespace, origin: Origin },
+    #[error(
+        "the table {table:?} has the key {stored:?}, and a change came with the key {sent:?} (none means a MongoDB \
+         document); if the primary key has changed, drop the table and take a new snapshot"
+    )]
+    KeyChanged { table: String, stored: Vec<String>, sent: Vec<String> },
+    #[error(
+        "the table {table:?} is filled from the database {stored:?}, and a change came from {sent:?}; give that one a sink of its own"
+    )]
+    OtherDatabase { table: String, stored: String, sent: String },
+    #[error(
+        "the source of the table {table:?} has the new column {column:?}, and new columns are refused; add it to the table, or leave out --refuse-new-columns"
+    )]
+    NewColumn { table: String, column: String },
+    #[error(
+        "the column {column:?} of the table {table:?} has vanished upstream, so it would silently go stale; drop or \
+         rename it in the sink, or set --keep-dropped-columns to write null into it"
+    )]
+    DroppedColumn { table: String, column: String },
+    #[error("{0}")]
+    Route(String),
+    #[error("a handler of {namespace} asked to stop: {reason}")]
+    Stopped { namespace: Namespace, reason: String },
     #[error("--source is another cluster than the one that the changes of {0} come from; give the producer's source")]
     WrongSource(Namespace),
     #[error(

@@ -1,10 +1,13 @@
 //! What a sink remembers of each lane: which messages it has, and below which position nothing can be trusted.
 
-use deltaline_envelope::{Header, Kind, Lane, MessageId, Position, Predecessor, RunId};
+use deltaline_envelope::{Header, Kind, Lane, MessageId, Position, Predecessor, RunId, Stamp, Stock};
 use serde::{Deserialize, Serialize};
+
+use crate::write::NO_REPLAY_MS;
 
 /// How many runs a lane remembers. A duplicate from an older one is told by its position.
 const RUNS: usize = 8;
+const STOCK_RUNS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LaneState {
@@ -15,6 +18,28 @@ pub(crate) struct LaneState {
     pub(crate) condition: Condition,
     /// The most recently used comes last.
     runs: Vec<Run>,
+    /// The runs of stock Debezium, in the order in which they were first seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    stock_runs: Vec<u32>,
+    /// The source time of the truncate that set the floor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    truncated_ms: Option<i64>,
+}
+
+/// A lane's floor, as the gate sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Floor {
+    pub(crate) position: Position,
+    truncated_ms: Option<i64>,
+}
+
+impl Floor {
+    /// A stock change's position says only on which side of a truncate it lies, and only within the same log.
+    pub(crate) fn refuses(self, stamp: &Stamp) -> bool {
+        let is_before_truncate =
+            |stock: Stock| self.truncated_ms.is_some_and(|ms| stock.source_ms <= ms.saturating_add(NO_REPLAY_MS));
+        stamp.position < self.position && stamp.stock.is_none_or(is_before_truncate)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +94,36 @@ impl Condition {
 impl LaneState {
     pub(crate) fn entry_name(lane: Lane) -> String {
         format!("lane/{:03}", lane.0)
+    }
+
+    pub(crate) fn floor(&self) -> Floor {
+        Floor { position: self.floor, truncated_ms: self.truncated_ms }
+    }
+
+    /// Records a run of stock Debezium, and says whether it is new to the lane.
+    pub(crate) fn hear(&mut self, run: u32) -> bool {
+        if self.stock_runs.contains(&run) {
+            return false;
+        } else if self.stock_runs.len() == STOCK_RUNS {
+            self.stock_runs.remove(0);
+        }
+        self.stock_runs.push(run);
+        true
+    }
+
+    pub(crate) fn began_later(&self, run: u32, other: u32) -> bool {
+        let index = |run| self.stock_runs.iter().position(|&known| known == run);
+        index(run) > index(other)
+    }
+
+    /// A lower position counts too if it is much later in time, since the log has then started over.
+    pub(crate) fn truncate(&mut self, position: Position, source_ms: i64) {
+        let is_later = |last: i64| {
+            source_ms > last.saturating_add(NO_REPLAY_MS) || position > self.floor && source_ms >= last - NO_REPLAY_MS
+        };
+        if self.truncated_ms.is_none_or(is_later) {
+            (self.floor, self.sweep_below, self.truncated_ms) = (position, position, Some(source_ms));
+        }
     }
 
     pub(crate) fn covers(&self, id: MessageId) -> bool {
@@ -141,7 +196,8 @@ impl LaneState {
                 }
             }
             Some(Predecessor::Start(start)) if start >= self.floor && start > self.sweep_below => {
-                let lost_history = start > self.floor && !self.runs.is_empty() || self.condition.is_broken();
+                let lost_history =
+                    start > self.floor && self.runs.len() + self.stock_runs.len() > 0 || self.condition.is_broken();
                 self.condition = if lost_history { Condition::Refilling } else { Condition::Filling };
                 self.floor = start;
             }

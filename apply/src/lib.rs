@@ -1,10 +1,13 @@
-//! Applies a change stream to a [`Sink`] so that duplicates, replays and snapshots are harmless.
+//! Applies a change stream to a [`Sink`] or to [`handler`]s, so that duplicates, replays and snapshots are harmless.
+//! It reads Deltaline's envelopes and stock Debezium's.
 //!
 //! The data's way is [`input`] → `route` (decode, and pick a writer by lane) → `write` (order, gate, fold, commit,
 //! ack). Beside it, `upkeep` sweeps after snapshots and refetches incomplete rows.
 
 mod config;
+mod context;
 mod error;
+pub mod handler;
 pub mod input;
 mod lane;
 mod route;
@@ -17,12 +20,14 @@ mod upkeep;
 mod worker;
 mod write;
 
-pub use config::Config;
+/// Implementations of [`Sink`], [`Source`] and [`handler::Handler`] carry this attribute.
+pub use async_trait::async_trait;
+pub use config::{Config, TableConfig};
 pub use deltaline_envelope as envelope;
 pub use error::Error;
 pub use sink::Sink;
 pub use source::{Source, SourceError};
-pub use status::Status;
+pub use status::{Monitor, Status};
 pub use worker::Worker;
 
 /// The pauses between attempts at a server that is away. They never run out.

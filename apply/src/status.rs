@@ -1,5 +1,10 @@
 //! What a running worker reports.
 
+use std::collections::BTreeMap;
+
+use deltaline_envelope::Notice;
+use tokio::sync::watch;
+
 /// A worker's counts since it started, and the state of its tables when it last looked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,6 +17,8 @@ pub struct Status {
     pub missed: u64,
     /// Messages kept as dead letters.
     pub dead_letters: u64,
+    /// Records that are no changes, by kind.
+    pub notices: BTreeMap<Notice, u64>,
     /// Documents fetched from the source.
     pub refetched: u64,
     /// Rows and tombstones removed because a snapshot did not show them.
@@ -30,6 +37,28 @@ impl Status {
     /// Whether the sink answers and no message is known to be missing.
     pub fn is_healthy(&self) -> bool {
         self.waiting_for_sink == 0 && self.broken_lanes == 0
+    }
+}
+
+/// Answers health probes for a worker.
+#[derive(Clone, Debug)]
+pub struct Monitor(pub(crate) watch::Receiver<Status>);
+
+impl Monitor {
+    /// Whether the worker has not stopped. A quiet input or a sink that is away leave it live, since a restart cures
+    /// neither.
+    pub fn is_live(&self) -> bool {
+        self.0.has_changed().is_ok()
+    }
+
+    /// Whether it is live, the sink answers, and no message is known to be missing.
+    pub fn is_healthy(&self) -> bool {
+        self.is_live() && self.0.borrow().is_healthy()
+    }
+
+    /// Its counts.
+    pub fn status(&self) -> Status {
+        self.0.borrow().clone()
     }
 }
 

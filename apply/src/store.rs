@@ -1,5 +1,6 @@
 //! Calls the sink with a deadline, and retries in place for as long as it is away.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -14,7 +15,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Store {
-    sink: Box<dyn Sink>,
+    sink: Arc<dyn Sink>,
     pub(crate) status: watch::Sender<Status>,
 }
 
@@ -46,7 +47,7 @@ impl Drop for Waiting<'_> {
 }
 
 impl Store {
-    pub(crate) fn new(sink: Box<dyn Sink>) -> Self {
+    pub(crate) fn new(sink: Arc<dyn Sink>) -> Self {
         Self { sink, status: watch::Sender::default() }
     }
 
@@ -117,9 +118,9 @@ impl Store {
         Ok(self.load(table, &[name.into()]).await?.pop().unwrap_or_default())
     }
 
-    /// Writes one entry, and says whether it was still as expected.
-    pub(crate) async fn save(&self, table: &Table, write: EntryWrite) -> Result<bool, Error> {
-        let commit = Commit { entries: vec![write], ..Commit::default() };
+    /// Writes entries, and says whether they were still as expected.
+    pub(crate) async fn save(&self, table: &Table, entries: Vec<EntryWrite>) -> Result<bool, Error> {
+        let commit = Commit { entries, ..Commit::default() };
         match self.call(|sink| sink.commit(table, &commit)).await {
             Err(SinkError::Conflict) => Ok(false),
             outcome => Ok(outcome.map(|()| true)?),
@@ -130,7 +131,7 @@ impl Store {
         let Some(first) = letters.first() else { return Ok(()) };
         self.call(|sink| sink.bury(letters)).await?;
         self.status.send_modify(|status| status.dead_letters += letters.len() as u64);
-        let table = first.table.as_ref().map(|table| table.name.as_str());
+        let table = first.table.as_deref();
         tracing::warn!(count = letters.len(), first = first.id, table, "kept dead letters; the sink has their reasons");
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The work that commits leave behind: sweeping after a snapshot, and fetching incomplete rows.
+//! The work that commits leave behind: sweeping after a snapshot or a truncate, and mending incomplete rows.
 //!
 //! What is due stands in the sink, so any worker finishes what a dead one left.
 
@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use deltaline_envelope::{Lane, Position};
+use deltaline_envelope::{Body, Change, Id, Key, Lane, Op, Position, Stamp};
 use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::context::Context;
 use crate::lane::LaneState;
-use crate::tables::{Tables, Target};
-use crate::write::{Context, Writers};
+use crate::route::Item;
+use crate::tables::{Owner, Target};
+use crate::write::{Writers, values_before};
 use crate::{Error, SourceError};
 
 /// How often every table is looked at. It also bounds the wait for a snapshot that is about to bring a document.
@@ -78,16 +80,20 @@ impl Upkeep {
     }
 
     async fn pass(&mut self, target: &Arc<Target>, thorough: bool) -> Result<(), Error> {
-        let store = self.context.store.clone();
+        let (context, table) = (self.context.clone(), target.table());
+        let store = &context.store;
         let names: Vec<_> = Lane::all().map(LaneState::entry_name).collect();
-        let lanes: Vec<LaneState> = store.load(&target.table, &names).await?.into_iter().map(|it| it.value).collect();
+        let lanes: Vec<LaneState> = store.load(&table, &names).await?.into_iter().map(|it| it.value).collect();
         if thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot()) {
             self.sweep(target, &lanes).await?;
-            if let Err(error) = self.refetch(target).await? {
+            if let Err(error) = self.mend(target).await? {
                 tracing::warn!(collection = %target.namespace, %error, "cannot fetch incomplete rows; trying again later");
             }
         }
-        let incomplete_rows = store.call(|sink| sink.incomplete(&target.table, None, PAGE)).await?.len() as u64;
+        if let Some(reactor) = context.reactor.as_ref().filter(|_| thorough) {
+            store.call_within(SWEEP_DEADLINE, |_| reactor.purge(&table)).await?;
+        }
+        let incomplete_rows = store.call(|sink| sink.incomplete(&table, None, PAGE)).await?.len() as u64;
         let broken_lanes = lanes.iter().filter(|lane| lane.condition.is_broken()).count() as u64;
         let now = Findings { broken_lanes, incomplete_rows };
         let before = self.findings.insert(target.number, now).unwrap_or_default();
@@ -100,7 +106,7 @@ impl Upkeep {
     }
 
     fn warn(&self, target: &Target, lanes: &[LaneState], before: Findings, now: Findings) {
-        let table = &target.table.name;
+        let table = &target.name;
         if lanes.iter().any(|lane| lane.condition.awaits_snapshot()) {
             return;
         }
@@ -116,48 +122,84 @@ impl Upkeep {
             tracing::warn!(
                 table,
                 rows = now.incomplete_rows,
-                "rows are incomplete; --source lets the worker fetch them"
+                "rows are incomplete; a new snapshot mends them, and for MongoDB so does --source"
             );
         }
     }
 
-    async fn sweep(&self, target: &Target, lanes: &[LaneState]) -> Result<(), Error> {
-        let store = &self.context.store;
+    async fn sweep(&self, target: &Arc<Target>, lanes: &[LaneState]) -> Result<(), Error> {
+        let (store, table) = (&self.context.store, target.table());
         let below: [Position; Lane::COUNT] = std::array::from_fn(|lane| lanes[lane].sweep_below);
-        let swept = store.load_one::<Vec<Position>>(&target.table, SWEPT).await?;
-        if below.iter().enumerate().all(|(lane, &due)| due <= swept.value.get(lane).copied().unwrap_or_default()) {
+        let swept = store.load_one::<Vec<Position>>(&table, SWEPT).await?;
+        if below.iter().enumerate().all(|(lane, &due)| due == swept.value.get(lane).copied().unwrap_or_default()) {
             return Ok(());
         }
-        let removed = store.call_within(SWEEP_DEADLINE, |sink| sink.sweep(&target.table, &below)).await?;
+        // Handlers hear of each document that goes, which then leaves a tombstone at the floor.
+        while let Some(reactor) = &self.context.reactor
+            && let gone = store.call_within(SWEEP_DEADLINE, |_| reactor.below(&table, &below, PAGE)).await?
+            && !gone.is_empty()
+        {
+            for id in gone {
+                let stamp = Stamp { position: below[Lane::of(&id).index()], ..Stamp::default() };
+                self.write(target, stamp, id, Op::Delete, Body::Sweep);
+            }
+            self.writers.flush().await;
+        }
+        let removed = store.call_within(SWEEP_DEADLINE, |sink| sink.sweep(&table, &below)).await?;
         store.status.send_modify(|status| status.swept += removed);
         if removed > 0 {
-            tracing::info!(table = target.table.name, removed, "swept what the snapshot did not show");
+            tracing::info!(table = target.name, removed, "swept what a snapshot or a truncate showed to be gone");
         }
         // After a lost race the sweep is only repeated.
-        store.save(&target.table, swept.replace(SWEPT.into(), below.into()).0).await.map(drop)
+        store.save(&table, vec![swept.replace(SWEPT.into(), below.into()).0]).await.map(drop)
+    }
+
+    fn write(&self, target: &Arc<Target>, stamp: Stamp, id: Id, op: Op, body: Body) {
+        let change = Change { id, key: Key::from_stored("{}"), stamp, op, body, details: None };
+        self.writers.write(Item::of_upkeep(target, stamp.position.epoch(), change));
     }
 
     /// The outer error stops the worker. The inner one is the source's, and passes.
-    async fn refetch(&self, target: &Arc<Target>) -> Result<Result<(), SourceError>, Error> {
-        let (Some(source), store) = (&self.context.source, &self.context.store) else { return Ok(Ok(())) };
-        let mut rows = store.call(|sink| sink.incomplete(&target.table, None, PAGE)).await?;
-        let Some(owner) = Tables::owner(store, &target.table).await?.filter(|_| !rows.is_empty()) else {
-            return Ok(Ok(()));
-        };
-        match (source.origin(&target.namespace).await, owner.origin()) {
-            (Err(error), _) => return Ok(Err(error)),
-            (Ok(origin), Some(owners)) if !origin.same_cluster(owners) => {
-                let is_fed = target.is_fed.load(Ordering::Relaxed);
-                return if is_fed { Err(Error::WrongSource(target.namespace.clone())) } else { Ok(Ok(())) };
+    async fn mend(&self, target: &Arc<Target>) -> Result<Result<(), SourceError>, Error> {
+        let (store, table) = (&self.context.store, target.table());
+        let mut rows = store.call(|sink| sink.incomplete(&table, None, PAGE)).await?;
+        let Some(owner) = Owner::load(store, &table).await?.filter(|_| !rows.is_empty()) else { return Ok(Ok(())) };
+        if owner.key.is_empty() {
+            let Some(source) = &self.context.source else { return Ok(Ok(())) };
+            match (source.origin(&target.namespace).await, owner.origin()) {
+                (Err(error), _) => return Ok(Err(error)),
+                (Ok(origin), Some(owners)) if !origin.same_cluster(owners) => {
+                    let is_fed = target.is_fed.load(Ordering::Relaxed);
+                    return if is_fed { Err(Error::WrongSource(target.namespace.clone())) } else { Ok(Ok(())) };
+                }
+                (Ok(_), _) => {}
             }
-            (Ok(_), _) => {}
         }
         while let Some((last, _)) = rows.last().cloned() {
-            if let Err(error) = self.writers.refetch(target, owner.epoch(), &rows).await {
+            if !owner.key.is_empty() {
+                self.inherit(target, &rows).await?;
+            } else if let Err(error) = self.writers.refetch(target, owner.epoch(), &rows).await {
                 return Ok(Err(error));
             }
-            rows = store.call(|sink| sink.incomplete(&target.table, Some(&last), PAGE)).await?;
+            rows = store.call(|sink| sink.incomplete(&table, Some(&last), PAGE)).await?;
         }
         Ok(Ok(()))
+    }
+
+    /// Gives SQL rows whose key has changed the values that they had under the old one.
+    async fn inherit(&self, target: &Arc<Target>, rows: &[(Id, Key)]) -> Result<(), Error> {
+        let (store, table) = (&self.context.store, target.table());
+        for page in rows.chunks(64) {
+            let ids: Vec<_> = page.iter().map(|(id, _)| id.clone()).collect();
+            for row in store.call(|sink| sink.rows(&table, &ids, usize::MAX)).await? {
+                if let Some(moved) = row.bookkeeping.notes.and_then(|notes| notes.flaws.moved)
+                    && let Some(values) = values_before(store, &table, moved).await?
+                {
+                    self.write(target, Stamp::default(), row.id, Op::Update, Body::Inherit(moved, values));
+                }
+            }
+            self.writers.flush().await;
+        }
+        Ok(())
     }
 }

@@ -1,9 +1,10 @@
-//! Where Pub/Sub is, and what its topics and subscriptions are called.
+//! Where messages go and come from: Pub/Sub's topics and subscriptions, and files.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Namespace;
+use crate::{Namespace, Secret};
 
 /// An address that cannot be used. It never repeats a URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
@@ -17,9 +18,32 @@ pub enum AddressError {
          and not with \"goog\""
     )]
     Name(String),
+    /// A URL that is not Pub/Sub's, where a file could also stand.
+    #[error("it takes pubsub://PROJECT/NAME, a file or -, and was given a URL of another kind")]
+    OtherUrl,
     /// A URL whose password would be misread.
     #[error("the URL has an @ after its host; write / ? # @ in a password as %2F %3F %23 %40")]
     Unescaped,
+}
+
+/// An output or an input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// A topic or a subscription.
+    PubSub(PubSubName),
+    /// A file. `-` stands for standard output or input.
+    File(PathBuf),
+}
+
+impl Place {
+    /// A mistyped URL must not become the name of a file, least of all with a password in it.
+    pub fn parse(text: &Secret) -> Result<Self, AddressError> {
+        match text.scheme().as_deref() {
+            Some("pubsub") => text.expose().parse().map(Self::PubSub),
+            scheme if text.expose().contains(":/") || scheme == Some("sqlite") => Err(AddressError::OtherUrl),
+            _ => Ok(Self::File(text.expose().into())),
+        }
+    }
 }
 
 /// Which Pub/Sub service to call.

@@ -3,21 +3,39 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Delta, Id, Key, Position};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// One change to one document.
+use crate::{Delta, Id, Key, Stamp};
+
+/// One change to one row.
 #[derive(Clone, Debug)]
 pub struct Change {
     /// The row that it belongs to.
     pub id: Id,
-    /// The source's own key, with which the document can be fetched.
+    /// The source's own key, with which a document can be fetched.
     pub key: Key,
     /// Its rank among the changes to that row.
     pub stamp: Stamp,
-    /// Whether it is a snapshot read, which reports a state and not a write.
-    pub read: bool,
-    /// What it does.
+    /// What the source did.
+    pub op: Op,
+    /// What it does to the row.
     pub body: Body,
+    /// Read only if [`Options::details`](crate::Options) asks for them.
+    pub details: Option<Box<Details>>,
+}
+
+/// Debezium's `op`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A snapshot reports a state, and not a write.
+    Read,
+    /// An insert.
+    Create,
+    /// An update or a replacement.
+    Update,
+    /// A delete.
+    Delete,
 }
 
 /// What a change does to its row.
@@ -25,24 +43,62 @@ pub struct Change {
 pub enum Body {
     /// The row is now this whole document.
     Image(Document),
+    /// The row was this whole document when Debezium looked it up, which may be after later changes.
+    Lookup(Document),
     /// The row changes, and only the difference is known.
     Delta(Delta),
+    /// The row is now this document, but for some columns that did not change and were not sent.
+    Partial {
+        /// The columns that were sent.
+        sent: Document,
+        /// The names of the others.
+        unsent: Vec<String>,
+        /// Set if the row had another key until now, under which the others are.
+        moved: Option<Move>,
+    },
     /// The row is gone.
     Delete,
+    /// The row is gone from this key, and goes on under another.
+    MoveAway(Move),
+    /// The columns that a row lacks since this move have the values in this document.
+    Inherit(Move, Document),
+    /// The row is gone unless it has been seen at or above the change's position.
+    Sweep,
+    /// An outbox message, whose payload is any JSON. It belongs to no row.
+    Message(Document),
     /// The row changed in a way that is not known, because the message became a dead letter.
     Lost,
 }
 
-/// What the gate compares. A sink stores the stamp of the last change applied to each key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    /// Where the change stands in the source's log.
-    pub position: Position,
-    /// When the producer sent it, in nanoseconds since 1970.
-    pub emitted: i64,
+/// Names one change of a primary key. The delete of the old key and the create of the new one share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move(pub u64);
+
+/// What a handler needs to know of a change, and a sink does not.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// A hash of what a stock change says, the same on every replay. Ours need none, since their positions are exact.
+    pub fingerprint: Option<u128>,
+    /// When the source made the change, in milliseconds since 1970.
+    pub source_ms: Option<i64>,
+    /// The transaction that it belongs to.
+    pub transaction: Option<TransactionInfo>,
+    /// The whole row before it, if the source sent that.
+    pub before: Option<Document>,
+    /// The exact difference, beside a [`Body::Lookup`].
+    pub delta: Option<Delta>,
 }
 
-/// A whole document as plain JSON text. Its `Debug` shows only the size, to keep contents out of logs.
+/// The transaction that a change belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TransactionInfo {
+    /// The same for all changes of the transaction: MongoDB's session and number, Postgres's `txId`, MySQL's GTID.
+    pub id: String,
+    /// The change's place in it, if Debezium has `provide.transaction.metadata` on.
+    pub total_order: Option<u32>,
+}
+
+/// A whole document or row as plain JSON text. Its `Debug` shows only the size, to keep contents out of logs.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Document(Arc<str>);
 
@@ -56,10 +112,30 @@ impl Document {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Reads the document into any serde type.
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        // Decoding has bounded the depth already, at more than serde's default allows.
+        let mut deserializer = serde_json::Deserializer::from_str(&self.0);
+        deserializer.disable_recursion_limit();
+        T::deserialize(&mut deserializer)
+    }
 }
 
 impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Document({} bytes)", self.0.len())
+    }
+}
+
+impl Serialize for Document {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::json::Text::deserialize(deserializer).map(|text| Self::from_stored(&text.0))
     }
 }

@@ -9,7 +9,7 @@ use crate::json::date::push_date;
 use crate::json::plain::{push_json, push_object, push_verbatim, uuid_text};
 use crate::json::tree::Json;
 use crate::json::typed::{Typed, is_object_id};
-use crate::json::{push_integer, push_string, written};
+use crate::json::{Text, push_integer, push_string, written};
 
 /// A longer id is replaced by its hash, since a Postgres index entry ends at about 2,700 bytes.
 const MAX_BYTES: usize = 2048;
@@ -42,6 +42,27 @@ impl Id {
                 push_canonical(&mut out, id);
                 Self::bounded(written(&out))
             }
+        }
+    }
+
+    /// The id of a SQL row whose key has the `count` values in this JSON array: the array, or its only value.
+    pub(crate) fn of_row(values: &str, count: usize) -> Self {
+        if count > 1 {
+            return Self(values.into());
+        }
+        let only = &values[1..values.len() - 1];
+        match serde_json::from_str(only) {
+            Ok(Text(text)) if !reads_as_another_id(&text) => Self(text.into()),
+            _ => Self(only.into()),
+        }
+    }
+
+    /// The values of a SQL row's key of `count` columns, as a JSON array.
+    pub fn key_values(&self, count: usize) -> String {
+        match count {
+            1 if reads_as_another_id(&self.0) => format!("[{}]", self.0),
+            1 => format!("[{}]", json_escape_simd::escape(&self.0)),
+            _ => self.0.to_string(),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::json::typed::{RAW_KEY, Typed, member};
 use crate::{DecodeError, Id};
 
 /// MongoDB's `documentKey` in Extended JSON, such as `{"_id": 7}`. Unlike an [`Id`], it can be turned back into BSON.
+/// For a SQL row it is an object of the key's columns.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Key(Arc<str>);
 
@@ -22,6 +23,11 @@ impl Key {
     /// A key as an envelope or a sink holds it.
     pub fn from_stored(text: &str) -> Self {
         Self(text.into())
+    }
+
+    /// The key of the document whose `_id` has this Extended JSON.
+    pub(crate) fn of_id(id: &str) -> Self {
+        Self([Self::PREFIX, id, "}"].concat().into())
     }
 
     /// The Extended JSON text.

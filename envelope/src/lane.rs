@@ -7,7 +7,7 @@ use crate::Id;
 /// One of the 256 ordered streams that a collection's documents are spread over.
 ///
 /// Pub/Sub takes one ordering key per request, so a key per document would cost a request per change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Lane(pub u8);
 

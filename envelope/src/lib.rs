@@ -1,11 +1,13 @@
 //! Deltaline's wire format: how a change is written, identified, ordered and read back. No I/O.
 //!
 //! The producer turns raw [`bson`] into envelopes with an [`Encoder`] and numbers them with a [`Header`]. A worker
-//! turns a [`Record`] into a [`Change`], and applies each [`Delta`] to a [`Draft`] of the stored [`Document`].
+//! turns a [`Record`], ours or stock Debezium's, into a [`Change`] with a [`Decoder`], and applies each [`Delta`] to a
+//! [`Draft`] of the stored [`Document`].
 
 mod address;
 pub mod bson;
 mod change;
+mod column;
 mod decode;
 mod delta;
 mod encode;
@@ -17,22 +19,29 @@ mod lane;
 mod message;
 mod namespace;
 mod position;
+mod record;
 mod secret;
+mod stamp;
 
-pub use address::{AddressError, Endpoint, PubSubName};
-pub use change::{Body, Change, Document, Stamp};
-pub use decode::{DecodeError, Envelope, MAX_ENVELOPE_BYTES};
-pub use delta::{Delta, Draft, Misfit};
+pub use address::{AddressError, Endpoint, Place, PubSubName};
+pub use change::{Body, Change, Details, Document, Move, Op, TransactionInfo};
+pub use column::{ColumnSpec, ColumnType, Encoding, UnknownType};
+pub use decode::{
+    DecodeError, Decoded, Decoder, MAX_COLUMNS, MAX_ENVELOPE_BYTES, Notice, OUTBOX, Options, Reading, RowEvent, Types,
+};
+pub use delta::{Base, Delta, Draft, Misfit};
 pub use encode::{Encoded, Encoder, Event, Operation, Transaction};
 pub use header::{Header, HeaderError, Kind, MessageId, Origin, Predecessor, RunId};
 pub use id::Id;
 pub use json::MAX_DEPTH;
 pub use key::Key;
 pub use lane::Lane;
-pub use message::{Message, Record};
+pub use message::Message;
 pub use namespace::{Namespace, NamespaceError};
 pub use position::{ClusterTime, Position};
+pub use record::Record;
 pub use secret::Secret;
+pub use stamp::{Commit, Read, Stamp, Stock, Tie};
 
 /// Implements serde for a type through its `Display` and `FromStr`, so that it has one spelling everywhere.
 macro_rules! serde_as_text {

@@ -1,12 +1,9 @@
-//! Messages as they are sent and received, and their form in a file.
-
-use std::collections::BTreeMap;
+//! Messages as they are sent, and their form in a file.
 
 use bytes::Bytes;
-use serde::Deserialize;
 
+use crate::Header;
 use crate::json::{push_escaped, push_string};
-use crate::{DecodeError, Header};
 
 /// What the producer sends.
 #[derive(Clone, Debug)]
@@ -46,39 +43,5 @@ impl Message {
         out.extend_from_slice(br#","deltaline":""#);
         self.header.write_fields(out);
         out.extend_from_slice(b"\"}}\n");
-    }
-}
-
-/// What a worker receives: not yet understood, and from any producer.
-#[derive(Clone, Debug, Default)]
-pub struct Record {
-    /// The key in a file, or the ordering key on Pub/Sub.
-    pub key: Option<String>,
-    /// The body. Empty for Debezium's tombstones.
-    pub value: Bytes,
-    /// The headers in a file, or the attributes on Pub/Sub.
-    pub headers: Vec<(String, String)>,
-}
-
-impl Record {
-    /// Reads one line of a file.
-    pub fn from_line(line: &[u8]) -> Result<Self, DecodeError> {
-        #[derive(Deserialize)]
-        struct Line {
-            key: Option<String>,
-            // Without this, a line that lacks the field would pass for a tombstone.
-            #[serde(deserialize_with = "Option::deserialize")]
-            value: Option<String>,
-            headers: Option<BTreeMap<String, Option<String>>>,
-        }
-        let line: Line = serde_json::from_slice(line).map_err(|error| DecodeError::json("line", &error))?;
-        let headers = line.headers.into_iter().flatten().filter_map(|(name, value)| Some((name, value?)));
-        Ok(Self { key: line.key, value: line.value.unwrap_or_default().into(), headers: headers.collect() })
-    }
-}
-
-impl From<Message> for Record {
-    fn from(message: Message) -> Self {
-        Self { key: None, value: message.value, headers: message.header.to_attributes().into() }
     }
 }

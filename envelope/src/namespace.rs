@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-/// A database and a collection, written `DB.COLL`. The collection's name may hold further dots.
+/// A database and a collection, written `DB.COLL`, or a schema and a table. The second name may hold further dots.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Namespace {
     text: Arc<str>,
@@ -17,6 +17,12 @@ pub struct Namespace {
 pub struct NamespaceError;
 
 impl Namespace {
+    /// The namespace with these two names. A dot in the first, which only SQL allows, becomes an underscore.
+    pub fn new(db: &str, collection: &str) -> Option<Self> {
+        let db = if db.contains(['.', '/']) { &db.replace(['.', '/'], "_") } else { db };
+        [db, collection].join(".").parse().ok()
+    }
+
     /// The database's name.
     pub fn db(&self) -> &str {
         &self.text[..self.dot]

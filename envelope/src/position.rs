@@ -64,6 +64,16 @@ impl Position {
         Self::of_change(time, u64::MAX)
     }
 
+    /// The position of an offset in the log of a SQL database.
+    pub fn of_offset(offset: u64) -> Self {
+        Self { epoch: 0, major: offset, minor: 0 }
+    }
+
+    /// The inverse of [`Position::of_offset`].
+    pub fn offset(self) -> u64 {
+        self.major
+    }
+
     /// The cluster time of a position in a MongoDB log.
     pub fn time(self) -> ClusterTime {
         ClusterTime::from_bits(self.major)
@@ -72,6 +82,11 @@ impl Position {
     /// The last position that shares this one's cluster time.
     pub fn end_of_time(self) -> Self {
         Self { minor: u64::MAX, ..self }
+    }
+
+    /// The number of the table's source whose log this is in.
+    pub fn epoch(self) -> u16 {
+        self.epoch
     }
 
     /// The same place, in the log of a table's source number `epoch`.

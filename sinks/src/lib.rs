@@ -15,7 +15,8 @@ use deltaline_envelope::Secret;
 pub use sql::SqlSink;
 
 /// Connects to the sink that a URL names: `postgres://…` or `sqlite:FILE`.
-pub async fn connect(url: &Secret) -> Result<Box<dyn Sink>, SinkError> {
+pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError> {
+    let url = &url.into();
     match url.scheme().as_deref() {
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => Ok(postgres::connect(url).await?.into()),

@@ -1,53 +1,51 @@
 //! `deltaline apply`
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use async_trait::async_trait;
 use bytes::Bytes;
-use deltaline_apply::input::pubsub::PubSubInput;
-use deltaline_apply::input::{FileInput, Input};
+use deltaline_apply::input::{self, Input};
 use deltaline_apply::{Config, Sink, SourceError, Worker};
-use deltaline_envelope::{Endpoint, Key, Namespace, Origin};
+use deltaline_envelope::{Key, Namespace, Origin, Place};
 use deltaline_producer::Source;
 use tokio_util::sync::CancellationToken;
 
-use super::Place;
 use crate::arguments::{Apply, Ending, Landing};
-use crate::config::TableNames;
+use crate::config::Tables;
 use crate::report::{Report, worker_line};
 
 const DEFAULT_SINK: &str = "sqlite:deltaline.db";
 
 pub async fn apply(
     arguments: Apply,
-    tables: TableNames,
+    tables: Tables,
     report: &Report,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (mut subscriptions, mut files) = (Vec::new(), Vec::new());
-    for input in &arguments.input {
-        match Place::parse("--from", input)? {
-            Place::PubSub(subscription) => subscriptions.push(subscription),
-            Place::File(path) => files.push(path),
-        }
-    }
-    if !subscriptions.is_empty() && !files.is_empty() {
-        bail!("--from takes subscriptions or files, not both, since their changes have no common order");
-    } else if !subscriptions.is_empty() && arguments.landing.sink.is_none() {
+    let places: Vec<_> =
+        arguments.input.iter().map(Place::parse).collect::<Result<_, _>>().context("--from is wrong")?;
+    if arguments.landing.sink.is_none() && places.iter().any(|place| matches!(place, Place::PubSub(_))) {
         bail!("a subscription needs an explicit --to SINK, since its messages are gone once they are applied");
     }
-    let files = if files.is_empty() { None } else { Some(FileInput::open(files)?) };
-
     let mut config = config(&arguments.landing, &arguments.ending, tables);
+    config.key = arguments.key;
+    config.partial_after = arguments.partial_after;
+    config.refuse_new_columns = arguments.refuse_new_columns;
+    config.keep_dropped_columns = arguments.keep_dropped_columns;
     config.gap_wait = arguments.gap_wait.unwrap_or(config.gap_wait);
     config.exit_when_idle = arguments.ending.exit_when_idle;
+
+    // Files are opened first, so that a wrong name creates no sink. Subscriptions come last, since they take leases.
+    let is_files = places.iter().all(|place| matches!(place, Place::File(_)));
+    let files = if is_files { Some(input::open(arguments.input.clone()).await?) } else { None };
     let mut worker = Worker::new(sink(&arguments.landing).await?, config);
     if let Some(url) = &arguments.source {
         worker = worker.with_source(Refetch(Source::connect(url).await?));
     }
-    match files {
-        Some(files) => run(worker, files, report, shutdown).await,
-        None => run(worker, PubSubInput::connect(&Endpoint::from_env(), &subscriptions).await?, report, shutdown).await,
-    }
+    let input = match files {
+        Some(files) => files,
+        None => input::open(arguments.input).await?,
+    };
+    run(worker, input, report, shutdown).await
 }
 
 pub(super) async fn run(
@@ -65,12 +63,12 @@ pub(super) async fn sink(landing: &Landing) -> anyhow::Result<Box<dyn Sink>> {
     if landing.sink.is_none() {
         tracing::info!(sink = DEFAULT_SINK, "writing to the default sink");
     }
-    Ok(deltaline_sinks::connect(&landing.sink.clone().unwrap_or(DEFAULT_SINK.into())).await?)
+    Ok(deltaline_sinks::connect(landing.sink.clone().unwrap_or(DEFAULT_SINK.into())).await?)
 }
 
-pub(super) fn config(landing: &Landing, ending: &Ending, tables: TableNames) -> Config {
+pub(super) fn config(landing: &Landing, ending: &Ending, tables: Tables) -> Config {
     let mut config = Config::default();
-    config.table_names = tables;
+    config.tables = tables;
     config.adopt.clone_from(&landing.adopt);
     config.writers = landing.writers.unwrap_or(config.writers);
     config.cache_bytes = landing.cache_mb.map_or(config.cache_bytes, |megabytes| u64::from(megabytes) << 20);

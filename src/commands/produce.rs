@@ -2,19 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::bail;
-use deltaline_envelope::Endpoint;
+use anyhow::{Context, bail};
+use deltaline_envelope::{Endpoint, Place};
 use deltaline_producer::output::pubsub::PubSubOutput;
 use deltaline_producer::output::{FileOutput, Output};
 use deltaline_producer::{Config, Producer, Source};
 use tokio_util::sync::CancellationToken;
 
-use super::{Place, is_url};
 use crate::arguments::{Capture, Ending, Produce};
 use crate::report::{Report, producer_line};
 
 pub async fn produce(arguments: Produce, report: &Report, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let place = Place::parse("--to", &arguments.output)?;
+    let place = Place::parse(&arguments.output).context("--to is wrong")?;
     let config = config(&arguments.capture, &arguments.ending)?;
     let producer = Producer::open(Source::connect(&arguments.capture.source).await?, config.clone()).await?;
     match place {
@@ -25,7 +24,7 @@ pub async fn produce(arguments: Produce, report: &Report, shutdown: Cancellation
         Place::File(path) if path == Path::new("-") => {
             run(producer, FileOutput::stdout(&config.name)?, report, shutdown).await
         }
-        Place::File(path) => run(producer, FileOutput::append(path, &config.name)?, report, shutdown).await,
+        Place::File(path) => run(producer, FileOutput::append(&path, &config.name)?, report, shutdown).await,
     }
 }
 
@@ -42,7 +41,7 @@ pub(super) async fn run(
 pub(super) fn config(capture: &Capture, ending: &Ending) -> anyhow::Result<Config> {
     let mut config = Config::new(capture.collection.iter().cloned());
     match &capture.state {
-        Some(state) if is_url(state) => bail!("--state takes a folder, and was given a URL"),
+        Some(state) if state.expose().contains(":/") => bail!("--state takes a folder, and was given a URL"),
         Some(state) => config.state = state.expose().into(),
         None => {}
     }

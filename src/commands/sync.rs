@@ -14,15 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::apply::{self, Refetch};
 use super::produce;
 use crate::arguments::Sync;
-use crate::config::TableNames;
+use crate::config::Tables;
 use crate::report::Report;
 
-pub async fn sync(
-    arguments: Sync,
-    tables: TableNames,
-    report: &Report,
-    shutdown: CancellationToken,
-) -> anyhow::Result<()> {
+pub async fn sync(arguments: Sync, tables: Tables, report: &Report, shutdown: CancellationToken) -> anyhow::Result<()> {
     let Sync { capture, landing, ending } = &arguments;
     let config = produce::config(capture, ending)?;
     let source = Source::connect(&capture.source).await?;

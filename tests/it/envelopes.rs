@@ -82,7 +82,7 @@ fn check(recording: &str) -> Result<()> {
         ours.extend(encode(&line)?);
     }
     for line in lines("events.jsonl")? {
-        let Record { key, value, .. } = Record::from_line(line.as_bytes())?;
+        let Record { key, value, .. } = Record::from_line(line.as_bytes()).ok_or(anyhow::anyhow!("not a record"))?;
         if !value.is_empty() {
             theirs.push((key.unwrap(), serde_json::from_slice::<Value>(&value)?));
         }

@@ -29,7 +29,7 @@ async fn messages_of_format_1_fill_a_new_sink_and_continue_one_of_format_1() -> 
     let (new, old) = (Store::sqlite()?, Store::sqlite()?);
     old.execute(SINK).await?;
     let records = MESSAGES.lines().map(|line| deltaline_envelope::Record::from_line(line.as_bytes()));
-    let records = records.collect::<Result<Vec<_>, _>>()?;
+    let records = records.collect::<Option<Vec<_>>>().ok_or(anyhow::anyhow!("not a record"))?;
     for (store, applied, dead_letters) in [(new, 6, 0), (old, 2, 1)] {
         let status = store.apply(records.clone()).await?;
         assert!(status.is_healthy() && status.applied == applied, "{status:?}");

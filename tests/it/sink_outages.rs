@@ -24,7 +24,7 @@ async fn a_backlog_waits_outside_the_worker_and_drains_when_the_sink_returns() -
     const MESSAGES: i32 = 50_000;
     let ((store, proxy, url), mut script, mut config) = (proxied().await?, Script::new(), Config::default());
     config.queue_bytes = NonZeroU32::new(1 << 20).unwrap();
-    let mut feed = Feed::start(Worker::new(deltaline_sinks::connect(&url.into()).await?, config));
+    let mut feed = Feed::start(Worker::new(deltaline_sinks::connect(url).await?, config));
     feed.apply([script.insert(doc! { "_id": -1 })]).await?;
 
     proxy.refuse();
@@ -51,7 +51,7 @@ async fn leases_are_kept_through_an_outage_longer_than_the_ack_deadline() -> Res
     pipeline.insert(0..1_000).await?;
     pipeline.produce(topic.url()).emulator(pubsub.address()).catch_up().await?;
 
-    let worker = Worker::new(deltaline_sinks::connect(&url.into()).await?, Config::default());
+    let worker = Worker::new(deltaline_sinks::connect(url).await?, Config::default());
     proxy.refuse();
     let subscriptions = [topic.subscription().url().parse()?];
     let input = PubSubInput::connect(&Endpoint::Emulator(pubsub.address().into()), &subscriptions).await?;

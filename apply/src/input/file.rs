@@ -1,20 +1,20 @@
-//! Reads files of one record on each line.
+//! Reads files.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use deltaline_envelope::{MAX_ENVELOPE_BYTES, Record};
 use tokio::sync::mpsc;
 
+use super::split::Splitter;
 use super::{Delivery, Input, InputError};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A line holds its envelope as a string, in which every byte may be escaped.
-const MAX_LINE_BYTES: u64 = 2 * MAX_ENVELOPE_BYTES as u64;
+const MAX_RECORD_BYTES: u64 = 2 * MAX_ENVELOPE_BYTES as u64;
 
 type Batches = mpsc::Sender<Result<Vec<Delivery>, InputError>>;
 
@@ -60,24 +60,25 @@ fn failed(label: &str, cause: &io::Error) -> InputError {
 }
 
 fn read(file: impl Read, batches: &Batches) -> io::Result<()> {
-    let (mut reader, mut line, mut batch) = (BufReader::with_capacity(BUFFER_BYTES, file), Vec::new(), Vec::new());
-    while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-        if line.len() as u64 == MAX_LINE_BYTES {
-            return Err(io::Error::other(format!("a line is longer than {MAX_LINE_BYTES} bytes")));
+    let (mut reader, mut splitter) = (BufReader::with_capacity(BUFFER_BYTES, file), Splitter::default());
+    let (mut line, mut records) = (Vec::new(), Vec::new());
+    let send = |records: &mut Vec<Record>| {
+        batches.blocking_send(Ok(records.drain(..).map(|record| Delivery { record, ack: None }).collect())).is_ok()
+    };
+    while reader.by_ref().take(MAX_RECORD_BYTES).read_until(b'\n', &mut line)? > 0 {
+        if (line.len() + splitter.open_bytes()) as u64 >= MAX_RECORD_BYTES {
+            send(&mut records);
+            return Err(io::Error::other(format!("a record is longer than {MAX_RECORD_BYTES} bytes")));
         }
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if !text.is_empty() {
-            // A line that is no record goes on as a bare message, which at worst becomes a dead letter.
-            let bare = |_| Record { value: Bytes::copy_from_slice(text), ..Record::default() };
-            batch.push(Delivery { record: Record::from_line(text).unwrap_or_else(bare), ack: None });
-        }
+        splitter.line(&line, &mut records);
         line.clear();
         line.shrink_to(BUFFER_BYTES);
         // The next read may wait for a pipe's writer, so what has been read goes first.
-        let may_wait = memchr::memchr(b'\n', reader.buffer()).is_none();
-        if may_wait && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err() {
-            break;
+        if memchr::memchr(b'\n', reader.buffer()).is_none() && !send(&mut records) {
+            return Ok(());
         }
     }
+    splitter.finish(&mut records);
+    send(&mut records);
     Ok(())
 }

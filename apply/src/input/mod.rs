@@ -2,9 +2,10 @@
 
 mod file;
 pub mod pubsub;
+mod split;
 
 use async_trait::async_trait;
-use deltaline_envelope::Record;
+use deltaline_envelope::{Endpoint, Place, Record, Secret};
 
 pub use file::FileInput;
 
@@ -22,6 +23,40 @@ pub trait Input: Send {
 
     /// Sends the last acknowledgements, within a bounded time.
     async fn close(&mut self) {}
+}
+
+#[async_trait]
+impl Input for Box<dyn Input> {
+    async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
+        (**self).next().await
+    }
+
+    fn redelivers(&self) -> bool {
+        (**self).redelivers()
+    }
+
+    async fn close(&mut self) {
+        (**self).close().await;
+    }
+}
+
+/// Opens subscriptions, written `pubsub://PROJECT/SUBSCRIPTION`, or else files, where `-` is standard input.
+/// `PUBSUB_EMULATOR_HOST` is honoured.
+pub async fn open(inputs: impl IntoIterator<Item = impl Into<Secret>>) -> Result<Box<dyn Input>, InputError> {
+    let (mut subscriptions, mut files) = (Vec::new(), Vec::new());
+    for input in inputs {
+        match Place::parse(&input.into()).map_err(|error| InputError(format!("the input is wrong: {error}")))? {
+            Place::PubSub(subscription) => subscriptions.push(subscription),
+            Place::File(path) => files.push(path),
+        }
+    }
+    match (subscriptions.is_empty(), files.is_empty()) {
+        (true, _) => Ok(Box::new(FileInput::open(files)?)),
+        (false, true) => Ok(Box::new(pubsub::PubSubInput::connect(&Endpoint::from_env(), &subscriptions).await?)),
+        (false, false) => Err(InputError(
+            "the input takes subscriptions or files, not both, since their changes have no common order".into(),
+        )),
+    }
 }
 
 /// One message, and the way to say that it is committed.

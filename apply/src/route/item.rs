@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use deltaline_envelope::{Body, Change, Envelope, Header, Kind, Lane, Predecessor, Record};
+use deltaline_envelope::{Body, Change, Decoded, Decoder, Header, Kind, Lane, Predecessor, Reading, Record};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::input::Ack;
@@ -18,8 +19,11 @@ pub(crate) struct Item {
     pub(crate) content: Content,
     /// The original, in case it becomes a dead letter.
     pub(crate) record: Record,
-    /// `None` for a refetched document, which no input waits for.
+    /// `None` for what the upkeep makes, which no input waits for.
     pub(crate) ticket: Option<Ticket>,
+    /// How often a handler has failed on it, and when it may try again.
+    pub(crate) failures: u32,
+    pub(crate) not_before: Option<Instant>,
 }
 
 pub(crate) enum Content {
@@ -28,7 +32,7 @@ pub(crate) enum Content {
     Signal,
     /// A piece of an envelope.
     Part,
-    /// To be kept as a dead letter. If its key could be read, `lost` marks that row incomplete.
+    /// To be kept as a dead letter. If its key could be read, `lost` is what its row gets in its place.
     Dead {
         reason: String,
         lost: Option<Change>,
@@ -75,9 +79,24 @@ impl Item {
                 *began = began.in_epoch(epoch);
             }
         }
-        let mut item = Self { target, lane, header, epoch, content: Content::Signal, record, ticket: ticket.into() };
+        let mut item = Self {
+            target,
+            lane,
+            header,
+            epoch,
+            content: Content::Signal,
+            record,
+            ticket: ticket.into(),
+            failures: 0,
+            not_before: None,
+        };
         item.set_content(content);
         item
+    }
+
+    /// A change that the worker makes by itself.
+    pub(crate) fn of_upkeep(target: &Arc<Target>, epoch: u16, change: Change) -> Self {
+        Self::new(target.clone(), Lane::of(&change.id), None, epoch, Content::Change(change), Record::default(), None)
     }
 
     pub(crate) fn set_content(&mut self, mut content: Content) {
@@ -89,7 +108,7 @@ impl Item {
 
     /// About how much memory a record takes, decoded and in the original.
     pub(crate) fn weight(record: &Record) -> usize {
-        record.value.len() * 3 / 2 + 1024
+        record.value.len() * 3 / 2 + 1536
     }
 
     /// What it does to a row, if it has one.
@@ -101,12 +120,15 @@ impl Item {
         }
     }
 
-    /// Gives up a step more of a message that the sink refused: first its body, then its key. Says whether there
-    /// was anything left to give up.
-    pub(crate) fn reject(&mut self, reason: String) -> bool {
+    /// Gives up a step more of a message that was refused: its handler if it has one, then its body, then its key. Says
+    /// whether there was anything left to give up.
+    pub(crate) fn reject(&mut self, reason: String, has_handler: bool) -> bool {
         let lost = match &self.content {
-            Content::Change(change) => Some(Change { body: Body::Lost, ..change.clone() }),
-            Content::Part | Content::Dead { lost: Some(_), .. } => None,
+            Content::Change(change) if has_handler => Some(change.clone()),
+            Content::Part | Content::Dead { lost: Some(Change { body: Body::Lost, .. }), .. } => None,
+            Content::Change(change) | Content::Dead { lost: Some(change), .. } => {
+                Some(Change { body: Body::Lost, ..change.clone() })
+            }
             Content::Signal | Content::Dead { lost: None, .. } => return false,
         };
         self.content = Content::Dead { reason, lost };
@@ -115,19 +137,26 @@ impl Item {
 }
 
 impl Content {
-    /// Reads an envelope that came on this lane.
-    pub(crate) fn decode(value: &[u8], lane: Lane) -> Self {
-        match Envelope::parse(value).and_then(|envelope| Ok((envelope.change()?, envelope))) {
-            Ok((change, envelope)) if Lane::of(&change.id) == lane => Self::of(change, &envelope),
-            Ok(_) => Self::Dead { reason: "its key does not belong to its lane".into(), lost: None },
-            Err(error) => Self::Dead { reason: error.to_string(), lost: None },
-        }
+    /// Reads an envelope that our producer sent on this lane.
+    pub(crate) fn decode(decoder: &mut Decoder, record: &Record, lane: Lane) -> Self {
+        let reason = match decoder.decode(record) {
+            Ok(Decoded::Change(_, reading))
+                if reading.change.stamp.stock.is_none() && Lane::of(&reading.change.id) == lane =>
+            {
+                return reading.into();
+            }
+            Ok(_) => "it is no change of a key of its lane".into(),
+            Err(error) => error.to_string(),
+        };
+        Self::Dead { reason, lost: None }
     }
+}
 
-    pub(super) fn of(change: Change, envelope: &Envelope<'_>) -> Self {
-        match envelope.body() {
-            Ok(body) => Self::Change(Change { body, ..change }),
-            Err(error) => Self::Dead { reason: error.to_string(), lost: Some(change) },
+impl From<Reading> for Content {
+    fn from(Reading { change, damage }: Reading) -> Self {
+        match damage {
+            None => Self::Change(change),
+            Some(error) => Self::Dead { reason: error.to_string(), lost: Some(change) },
         }
     }
 }

@@ -5,69 +5,88 @@ mod item;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deltaline_envelope::{Envelope, Header, HeaderError, Kind, Lane, Record};
+use deltaline_envelope::{
+    Body, DecodeError, Decoded, Decoder, Header, HeaderError, Kind, Lane, Notice, Position, Predecessor, Reading,
+    Record, RowEvent,
+};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 pub(crate) use item::{Content, Item, Ticket};
 
+use crate::Error;
+use crate::context::Context;
 use crate::input::{Delivery, Input};
 use crate::sink::DeadLetter;
-use crate::store::Store;
 use crate::tables::{Tables, Target};
 use crate::write::Writers;
-use crate::{Config, Error};
 
 const IDLE_CHECK: Duration = Duration::from_millis(50);
 
+/// The same reason for a dead letter is logged at most this often.
+const REPEAT_WARNING: Duration = Duration::from_secs(10);
+
 pub(crate) struct Router {
-    store: Arc<Store>,
-    config: Arc<Config>,
+    context: Arc<Context>,
+    decoder: Decoder,
     tables: Tables,
-    /// The open tables, for the upkeep.
-    targets: watch::Sender<Vec<Arc<Target>>>,
     writers: Writers,
     room: Arc<Semaphore>,
     /// Counts the messages that are not yet acknowledged.
     pending: TaskTracker,
     last_busy: Instant,
+    last_warning: Option<(String, Instant)>,
 }
 
 /// Where a record belongs.
 #[expect(clippy::large_enum_variant, reason = "nearly every record takes the large variant, and none is stored")]
 enum Route {
-    Lane(Arc<Target>, Lane, Option<Header>, u16, Content),
-    /// It says nothing, as Debezium's tombstones do.
-    Nowhere,
+    Lane {
+        target: Arc<Target>,
+        lane: Lane,
+        header: Option<Header>,
+        epoch: u16,
+        content: Content,
+    },
+    /// It is no change, and is only counted.
+    Notice(Notice),
+    /// It has had its effect.
+    Done,
     /// It cannot be tied to any table, for this reason.
     Dead(String),
 }
 
+impl Route {
+    fn unnumbered(target: Arc<Target>, epoch: u16, reading: Reading) -> Self {
+        Self::Lane { target, lane: Lane::of(&reading.change.id), header: None, epoch, content: reading.into() }
+    }
+}
+
 impl Router {
-    pub(crate) fn new(store: Arc<Store>, config: Arc<Config>, writers: Writers) -> Self {
+    pub(crate) fn new(context: Arc<Context>, writers: Writers) -> Self {
         Self {
-            tables: Tables::new(store.clone(), config.clone()),
-            targets: watch::Sender::default(),
-            room: Arc::new(Semaphore::new(config.queue_bytes.get() as usize)),
+            decoder: context.decoder(),
+            tables: Tables::new(context.clone()),
+            room: Arc::new(Semaphore::new(context.config.queue_bytes.get() as usize)),
             pending: TaskTracker::new(),
             last_busy: Instant::now(),
-            store,
-            config,
+            last_warning: None,
+            context,
             writers,
         }
     }
 
     pub(crate) fn targets(&self) -> watch::Receiver<Vec<Arc<Target>>> {
-        self.targets.subscribe()
+        self.tables.targets()
     }
 
     /// Runs until the input ends, or has been idle for as long as the config allows.
     pub(crate) async fn run(mut self, input: &mut dyn Input) -> Result<(), Error> {
         self.tables.discover().await?;
-        self.targets.send_replace(self.tables.all());
         self.last_busy = Instant::now();
+        let exit_when_idle = self.context.config.exit_when_idle;
         loop {
-            let next = match self.config.exit_when_idle {
+            let next = match exit_when_idle {
                 Some(_) => tokio::time::timeout(IDLE_CHECK, input.next()).await.ok(),
                 None => Some(input.next().await),
             };
@@ -76,65 +95,135 @@ impl Router {
                 Some(None) => return Ok(()),
                 // Pub/Sub withholds a key's next messages until the last are acknowledged, so idleness starts there.
                 None if !self.pending.is_empty() => self.last_busy = Instant::now(),
-                None if Some(self.last_busy.elapsed()) >= self.config.exit_when_idle => return Ok(()),
                 None => {}
+            }
+            if self.pending.is_empty()
+                && exit_when_idle.is_some_and(|idle| self.last_busy.elapsed() >= idle.max(IDLE_CHECK))
+            {
+                return Ok(());
             }
         }
     }
 
     async fn dispatch(&mut self, deliveries: Vec<Delivery>) -> Result<(), Error> {
-        let (mut letters, mut buried) = (Vec::new(), Vec::new());
+        let (mut letters, mut buried, mut is_busy) = (Vec::new(), Vec::new(), false);
         for Delivery { record, ack } in deliveries {
-            let mut ticket = Ticket::new(ack, self.pending.token());
-            match self.route(&record).await? {
-                Route::Lane(target, lane, header, epoch, content) => {
-                    let weight = Item::weight(&record).min(self.config.queue_bytes.get() as usize) as u32;
-                    ticket.room = self.room.clone().acquire_many_owned(weight).await.ok();
-                    if header.as_ref().is_none_or(|header| header.kind != Kind::Heartbeat) {
-                        self.last_busy = Instant::now();
+            let (mut ticket, route) = (Ticket::new(ack, self.pending.token()), self.route(&record).await?);
+            is_busy |= !matches!(
+                route,
+                Route::Notice(Notice::Heartbeat)
+                    | Route::Lane { header: Some(Header { kind: Kind::Heartbeat, .. }), .. }
+            );
+            match route {
+                Route::Lane { target, lane, header, epoch, content } => {
+                    if let Content::Dead { reason, .. } = &content {
+                        self.warn(reason);
                     }
+                    let weight = Item::weight(&record).min(self.context.config.queue_bytes.get() as usize) as u32;
+                    ticket.room = self.room.clone().acquire_many_owned(weight).await.ok();
                     self.writers.write(Item::new(target, lane, header, epoch, content, record, ticket));
                 }
-                Route::Nowhere => ticket.ack(),
+                Route::Notice(notice) => {
+                    self.context.store.status.send_modify(|status| *status.notices.entry(notice).or_default() += 1);
+                    ticket.ack();
+                }
+                Route::Done => ticket.ack(),
                 Route::Dead(reason) => {
+                    self.warn(&reason);
                     letters.push(DeadLetter::new(None, &reason, &record));
                     buried.push(ticket);
                 }
             }
         }
-        self.store.bury(&letters).await?;
+        self.context.store.bury(&letters).await?;
         buried.into_iter().for_each(Ticket::ack);
+        if is_busy {
+            self.last_busy = Instant::now();
+        }
         Ok(())
     }
 
-    async fn route(&mut self, record: &Record) -> Result<Route, Error> {
-        let (namespace, lane, header, content) = match Header::from_attributes(&record.headers) {
-            Ok(Some(header)) => (header.namespace.clone(), header.lane, Some(header), None),
-            Ok(None) if record.value.is_empty() => return Ok(Route::Nowhere),
-            Ok(None) => {
-                let read = Envelope::parse(&record.value).and_then(|it| Ok((it.namespace()?, it.change()?, it)));
-                match read {
-                    Ok((namespace, change, envelope)) => {
-                        (namespace, Lane::of(&change.id), None, Some(Content::of(change, &envelope)))
-                    }
-                    Err(error) => return Ok(Route::Dead(error.to_string())),
-                }
-            }
-            // As a dead letter it would break its lane, although the next release can read it.
-            Err(error @ HeaderError::NewerFormat(_)) => return Err(Error::Format(error)),
-            // If it was one of ours, its lane will miss its number.
-            Err(error) => return Ok(Route::Dead(format!("in the `deltaline` attribute, {error}"))),
-        };
-        let (target, epoch) = self.tables.resolve(&namespace, header.as_ref()).await?;
-        if target.number >= self.targets.borrow().len() {
-            self.targets.send_replace(self.tables.all());
+    /// A decoder's reasons quote no values, so unlike a sink's they can be logged.
+    fn warn(&mut self, reason: &str) {
+        if self.last_warning.as_ref().is_none_or(|(last, at)| last != reason || at.elapsed() >= REPEAT_WARNING) {
+            tracing::warn!("a message becomes a dead letter: {reason}");
+            self.last_warning = Some((reason.into(), Instant::now()));
         }
-        let content = match (content, header.as_ref().map(|header| header.kind)) {
-            (Some(content), _) => content,
-            (None, Some(Kind::Part { .. })) => Content::Part,
-            (None, Some(Kind::Marker { .. } | Kind::Heartbeat)) => Content::Signal,
-            (None, _) => Content::decode(&record.value, lane),
+    }
+
+    async fn route(&mut self, record: &Record) -> Result<Route, Error> {
+        match Header::from_attributes(&record.headers) {
+            Ok(Some(header)) => self.numbered(record, header).await,
+            Ok(None) => match self.decoder.decode(record) {
+                Ok(decoded) => self.unnumbered(record, decoded).await,
+                Err(error) => Ok(Route::Dead(error.to_string())),
+            },
+            // As a dead letter it would break its lane, although the next release can read it.
+            Err(error @ HeaderError::NewerFormat(_)) => Err(Error::Format(error)),
+            // If it was one of ours, its lane will miss its number.
+            Err(error) => Ok(Route::Dead(format!("in the `deltaline` attribute, {error}"))),
+        }
+    }
+
+    async fn numbered(&mut self, record: &Record, mut header: Header) -> Result<Route, Error> {
+        if !self.context.wants(&header.namespace) {
+            return Ok(Route::Notice(if header.kind == Kind::Heartbeat {
+                Notice::Heartbeat
+            } else {
+                Notice::Unwanted
+            }));
+        }
+        // An inbox that forgets at a restart cannot know what came before, so it joins each run where it finds it.
+        if self.context.reactor.as_ref().is_some_and(|reactor| !reactor.is_durable())
+            && !matches!(header.predecessor, Some(Predecessor::Start(_)))
+        {
+            header.predecessor = Some(Predecessor::Start(Position::default()));
+        }
+        let (target, epoch) = self.tables.for_document(&header.namespace, Some(&header)).await?;
+        let content = match header.kind {
+            Kind::Change => Content::decode(&mut self.decoder, record, header.lane),
+            Kind::Part { .. } => Content::Part,
+            Kind::Marker { .. } | Kind::Heartbeat => Content::Signal,
         };
-        Ok(Route::Lane(target, lane, header, epoch, content))
+        Ok(Route::Lane { target, lane: header.lane, header: Some(header), epoch, content })
+    }
+
+    async fn unnumbered(&mut self, record: &Record, decoded: Decoded<'_>) -> Result<Route, Error> {
+        match decoded {
+            Decoded::Change(namespace, _) | Decoded::Truncate(namespace, _) if !self.context.wants(&namespace) => {
+                Ok(Route::Notice(Notice::Unwanted))
+            }
+            Decoded::Change(_, reading)
+                if matches!(reading.change.body, Body::Message(_)) && self.context.reactor.is_none() =>
+            {
+                Ok(Route::Dead("it is an outbox message, which belongs to no row; give it to a handler".into()))
+            }
+            Decoded::Change(namespace, reading) => {
+                let (target, epoch) = self.tables.for_document(&namespace, None).await?;
+                Ok(Route::unnumbered(target, epoch, reading))
+            }
+            Decoded::Row(mut event) => self.row(&mut event).await,
+            Decoded::Truncate(namespace, stamp) => {
+                // The floor would refuse the changes that came before it, and handlers are to see those.
+                self.writers.flush().await;
+                self.tables.truncate(&namespace, &stamp).await.map(|()| Route::Done)
+            }
+            Decoded::Notice(Notice::Tombstone) => match RowEvent::of_tombstone(record, &self.context.decoding) {
+                Some(mut event) if self.tables.deleted_by_tombstones(&event.namespace).await? => {
+                    self.row(&mut event).await
+                }
+                _ => Ok(Route::Notice(Notice::Tombstone)),
+            },
+            Decoded::Notice(notice) => Ok(Route::Notice(notice)),
+        }
+    }
+
+    async fn row(&mut self, event: &mut RowEvent<'_>) -> Result<Route, Error> {
+        if !self.context.wants(&event.namespace) {
+            return Ok(Route::Notice(Notice::Unwanted));
+        }
+        let (target, types) = self.tables.for_row(event).await?;
+        let dead = |error: DecodeError| Route::Dead(error.to_string());
+        Ok(event.read(types).map_or_else(dead, |reading| Route::unnumbered(target, 0, reading)))
     }
 }

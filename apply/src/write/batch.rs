@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use deltaline_envelope::{Id, Lane};
+use deltaline_envelope::{Body, Id, Lane, Namespace, Op};
 use foldhash::HashMap;
 
-use super::fold::{Step, fold};
-use super::parts;
+use super::fold::{Fold, Step};
+use super::{moves, parts};
+use crate::context::{Context, Reshape};
+use crate::handler::{DedupeKey, Novelty, Reaction, Receipt};
 use crate::lane::{LaneState, Place};
 use crate::route::{Content, Item};
-use crate::sink::{Commit, DeadLetter, Row, RowWrite};
+use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite};
 use crate::status::Tally;
 use crate::store::Versioned;
 
@@ -18,91 +20,145 @@ pub(super) type Lanes = BTreeMap<Lane, Versioned<LaneState>>;
 
 /// A batch whose lanes have been advanced, and whose rows await their bases.
 pub(super) struct Plan<'a> {
+    items: &'a [Item],
     lanes: BTreeMap<Lane, LaneState>,
-    /// The changes, sorted by key and in order within each.
-    steps: Vec<(Lane, Step<'a>)>,
+    /// The changes and their items' indexes, sorted by key and in order within each.
+    steps: Vec<(usize, Step<'a>)>,
+    /// By item, where there are handlers.
+    dedupe_keys: HashMap<usize, DedupeKey>,
     pub(super) letters: Vec<DeadLetter>,
-    commit: Commit,
-    tally: Tally,
+    folded: Folded<'a>,
 }
 
 /// A batch that is ready for the sink.
-pub(super) struct Folded {
+#[derive(Default)]
+pub(super) struct Folded<'a> {
     pub(super) commit: Commit,
     /// What the lanes are once it is committed.
     pub(super) lanes: Lanes,
     pub(super) tally: Tally,
+    /// What handlers are to be told, in the order of arrival.
+    pub(super) reactions: Vec<Reaction<'a>>,
+    /// What the inbox is to remember.
+    pub(super) receipts: Vec<Receipt>,
 }
 
 impl<'a> Plan<'a> {
     /// `stored` has every item's lane. A message that is still missing before an item is given up.
-    pub(super) fn new(items: &'a [Item], stored: &Lanes) -> Self {
+    pub(super) fn new(items: &'a [Item], stored: &Lanes, mut novelty: Option<Novelty>) -> Self {
+        let steps = Vec::with_capacity(items.len());
         let mut plan = Self {
+            items,
             lanes: BTreeMap::new(),
-            steps: Vec::with_capacity(items.len()),
+            steps,
+            dedupe_keys: HashMap::default(),
             letters: Vec::new(),
-            commit: Commit::default(),
-            tally: Tally::default(),
+            folded: Folded::default(),
         };
-        items.iter().for_each(|item| plan.add(item, &stored[&item.lane].value));
+        for (index, item) in items.iter().enumerate() {
+            plan.add(index, &stored[&item.lane].value, novelty.as_mut());
+        }
         plan.steps.sort_by(|(_, one), (_, other)| one.change.id.cmp(&other.change.id));
+        plan.folded.receipts = novelty.map(Novelty::into_receipts).unwrap_or_default();
         plan
     }
 
-    fn add(&mut self, item: &'a Item, stored: &LaneState) {
+    fn add(&mut self, index: usize, stored: &LaneState, novelty: Option<&mut Novelty>) {
+        let (item, Folded { commit, tally, .. }) = (&self.items[index], &mut self.folded);
         if let Some(header) = &item.header
             && self.lanes.get(&item.lane).unwrap_or(stored).place(header) == Place::Duplicate
         {
-            self.tally.skipped += 1;
+            tally.skipped += 1;
             return;
         }
         let lane = self.lanes.entry(item.lane).or_insert_with(|| stored.clone());
         if let Some(header) = &item.header {
-            self.commit.removed.extend(lane.advance(header).into_iter().map(|id| parts::entry_name(item.lane, id)));
+            commit.removed.extend(lane.advance(header).into_iter().map(|id| parts::entry_name(item.lane, id)));
             match item.content {
                 Content::Dead { lost: None, .. } => lane.lose_last(header),
-                Content::Part => {
-                    let write = parts::keep(item, header);
-                    // A sink without transactions may have stored it in an attempt that failed.
-                    self.commit.removed.push(write.entry.name.clone());
-                    self.commit.entries.push(write);
-                }
+                Content::Part => overwrite(commit, parts::keep(item, header)),
                 _ => {}
             }
         }
-        if let Content::Dead { reason, .. } = &item.content {
-            self.letters.push(DeadLetter::new(Some(&item.target.table), reason, &item.record));
+        if let Some((change, novelty)) = item.change().zip(novelty) {
+            let Some(key) = novelty.admit(change) else { return tally.skipped += 1 };
+            self.dedupe_keys.insert(index, key);
         }
-        self.steps.extend(item.change().map(|change| (item.lane, Step { change, floor: lane.floor })));
+        if let Content::Dead { reason, .. } = &item.content {
+            self.letters.push(DeadLetter::new(Some(&item.target.name), reason, &item.record));
+        }
+        if let Some(change) = item.change() {
+            let begins_run = change.stamp.stock.is_some_and(|stock| lane.hear(stock.run));
+            self.steps.push((index, Step { change, floor: lane.floor(), begins_run }));
+        }
     }
 
-    fn by_key(&self) -> impl Iterator<Item = &[(Lane, Step<'a>)]> {
+    fn by_key(&self) -> impl Iterator<Item = &[(usize, Step<'a>)]> {
         self.steps.chunk_by(|(_, one), (_, other)| one.change.id == other.change.id)
     }
 
     /// The keys whose bases are needed.
     pub(super) fn ids(&self) -> impl Iterator<Item = &'a Id> {
-        self.by_key().map(|steps| &steps[0].1.change.id)
+        let changes = self.by_key().map(|steps| steps[0].1.change);
+        changes.filter(|change| !matches!(change.body, Body::Message(_))).map(|change| &change.id)
     }
 
-    pub(super) fn fold(mut self, mut bases: HashMap<Id, Row>, stored: &Lanes) -> Folded {
-        let (mut commit, mut tally, mut steps) = (std::mem::take(&mut self.commit), self.tally, Vec::new());
-        for of_key in self.by_key() {
-            let (lane, Step { change, .. }) = of_key[0];
-            steps.clear();
-            steps.extend(of_key.iter().map(|(_, step)| *step));
-            let replaces = bases.remove(&change.id);
-            if let Some(row) = fold(lane, replaces.as_ref(), &steps, &mut tally) {
-                commit.rows.push(RowWrite { row, replaces, key: change.key.clone() });
+    pub(super) fn fold(mut self, mut bases: HashMap<Id, Row>, stored: &Lanes, context: &Context) -> Folded<'a> {
+        let mut folded = std::mem::take(&mut self.folded);
+        for steps in self.by_key() {
+            let (first, change) = (&self.items[steps[0].0], steps[0].1.change);
+            let (replaces, lane) = (bases.remove(&change.id), &self.lanes[&first.lane]);
+            let mut fold = Fold::new(replaces.as_ref());
+            for (index, step) in steps {
+                if context.reactor.is_none() {
+                    fold.step(step, lane, &mut folded.tally);
+                    continue;
+                }
+                let (item, transition) = (&self.items[*index], fold.observe(step, lane, &mut folded.tally));
+                // What the worker found out by itself, and a read, are news only if they change the base.
+                let is_news =
+                    item.ticket.is_some() && step.change.op != Op::Read || transition.bases.0 != transition.bases.1;
+                if is_news && matches!(item.content, Content::Change(_)) {
+                    folded.reactions.push(Reaction {
+                        index: *index,
+                        item,
+                        change: step.change,
+                        dedupe_key: self.dedupe_keys[index],
+                        transition,
+                    });
+                }
+            }
+            folded.commit.removed.extend(fold.inherited.iter().copied().map(moves::entry_name));
+            fold.left.iter().for_each(|(moved, remains)| overwrite(&mut folded.commit, moves::keep(*moved, remains)));
+            if let Some(mut row) = fold.finish(first.lane, change) {
+                if let Some(reshape) = &context.reshape {
+                    show(&mut row, &first.target.namespace, reshape);
+                }
+                folded.commit.rows.push(RowWrite { row, replaces, key: change.key.clone() });
             }
         }
-        let mut lanes = Lanes::new();
         for (lane, state) in self.lanes {
             let (write, after) = stored[&lane].replace(LaneState::entry_name(lane), state);
-            commit.entries.push(write);
-            lanes.insert(lane, after);
+            folded.commit.entries.push(write);
+            folded.lanes.insert(lane, after);
         }
-        commit.entries.sort_by(|one, other| one.entry.name.cmp(&other.entry.name));
-        Folded { commit, lanes, tally }
+        folded.commit.entries.sort_by(|one, other| one.entry.name.cmp(&other.entry.name));
+        folded.commit.entries.dedup_by(|one, other| one.entry.name == other.entry.name);
+        folded.reactions.sort_by_key(|reaction| reaction.index);
+        folded
+    }
+}
+
+/// Writes an entry whether or not it exists. A sink without transactions may have it from an attempt that failed.
+fn overwrite(commit: &mut Commit, write: EntryWrite) {
+    commit.removed.push(write.entry.name.clone());
+    commit.entries.push(write);
+}
+
+/// Puts the user's shape of a row in its place, and keeps the whole document in its bookkeeping for the next delta.
+fn show(row: &mut Row, namespace: &Namespace, reshape: &Reshape) {
+    if let Some(whole) = row.doc.take() {
+        row.doc = reshape(namespace, &whole);
+        row.bookkeeping.notes.get_or_insert_default().base = Some(whole);
     }
 }

@@ -6,9 +6,6 @@ use moka::policy::EvictionPolicy;
 use crate::sink::Row;
 use crate::tables::Target;
 
-/// What an entry costs beyond its text.
-const OVERHEAD: usize = 400;
-
 #[derive(Clone)]
 pub(super) struct Cache(moka::sync::Cache<(usize, Id), Row, foldhash::fast::RandomState>);
 
@@ -18,7 +15,7 @@ impl Cache {
             .max_capacity(bytes)
             // The default policy turns new keys away when full, and a new document is the likeliest to change next.
             .eviction_policy(EvictionPolicy::lru())
-            .weigher(|_, row: &Row| (row.id.as_str().len() + doc_bytes(row) + OVERHEAD) as u32);
+            .weigher(|_, row: &Row| row.weight() as u32);
         Self(builder.build_with_hasher(Default::default()))
     }
 
@@ -33,8 +30,4 @@ impl Cache {
     pub(super) fn forget(&self, target: &Target, id: &Id) {
         self.0.invalidate(&(target.number, id.clone()));
     }
-}
-
-pub(super) fn doc_bytes(row: &Row) -> usize {
-    row.doc.as_ref().map_or(0, |doc| doc.as_str().len())
 }

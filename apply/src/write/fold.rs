@@ -1,77 +1,262 @@
-//! The gate and the fold: what a key's changes make of its row. No I/O.
+//! The fold: what a key's changes make of its row, and what each of them found and left. No I/O.
 
-use deltaline_envelope::{Body, Change, Document, Draft, Lane, Position, Stamp};
+use deltaline_envelope::{Base, Body, Change, Document, Draft, Lane, Move, Op, Position};
 
-use crate::sink::{Bookkeeping, Row};
+use super::gate::{Rank, Verdict};
+use super::moves::Remains;
+use crate::handler::{Image, Transition};
+use crate::lane::{Floor, LaneState};
+use crate::sink::{Bookkeeping, Flaws, Notes, Row};
 use crate::status::Tally;
 
-/// A change, and its lane's floor when it came.
+/// A change, and what its lane said when it came.
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub(super) change: &'a Change,
-    pub(super) floor: Position,
+    pub(super) floor: Floor,
+    /// Whether the lane had never seen its Debezium run.
+    pub(super) begins_run: bool,
 }
 
-struct State<'a> {
+/// One key's row while its changes are applied.
+pub(super) struct Fold<'a> {
+    base: Option<&'a Row>,
     /// `None` until some change of the key has been applied.
-    stamp: Option<Stamp>,
+    rank: Option<Rank>,
     doc: Option<Draft<'a>>,
+    /// The highest position of a change that could not be applied. Until an image reaches it, no delta is.
     missed: Option<Position>,
+    flaws: Flaws,
+    changed: bool,
+    /// What rows under other keys need of this one.
+    pub(super) left: Vec<(Move, Remains)>,
+    /// The remains that this one no longer needs.
+    pub(super) inherited: Vec<Move>,
 }
 
-/// The row after one key's changes, or `None` if they leave it as it is.
-pub(super) fn fold(lane: Lane, base: Option<&Row>, steps: &[Step<'_>], tally: &mut Tally) -> Option<Row> {
-    let mut state = State {
-        stamp: base.map(|row| row.bookkeeping.stamp),
-        doc: base.and_then(|row| row.doc.as_ref()).map(Draft::new),
-        missed: base.and_then(|row| row.bookkeeping.missed),
-    };
-    let mut changed = false;
-    for step in steps {
-        let position = step.change.stamp.position;
-        if !state.admits(step) {
-            tally.skipped += 1;
-        } else if state.apply(step) {
-            state.stamp = Some(step.change.stamp);
-            state.missed = state.missed.filter(|&missed| missed > position);
-            tally.applied += 1;
-            changed = true;
-        } else {
-            changed |= state.missed < Some(position);
-            state.missed = state.missed.max(Some(position));
-            tally.missed += 1;
+impl<'a> Fold<'a> {
+    pub(super) fn new(base: Option<&'a Row>) -> Self {
+        let notes = base.and_then(|row| row.bookkeeping.notes.as_deref());
+        Self {
+            base,
+            rank: base.map(|row| Rank {
+                stamp: row.bookkeeping.stamp,
+                history: notes.map(|it| it.history).unwrap_or_default(),
+            }),
+            doc: base.and_then(Row::whole).map(Draft::new),
+            missed: base.and_then(|row| row.bookkeeping.missed).filter(|_| notes.is_none_or(|notes| !notes.goes_on)),
+            flaws: notes.map(|notes| notes.flaws.clone()).unwrap_or_default(),
+            changed: false,
+            left: Vec::new(),
+            inherited: Vec::new(),
         }
     }
-    let id = steps.first().filter(|_| changed)?.change.id.clone();
-    let revision = base.map_or(0, |row| row.bookkeeping.revision) + 1;
-    let bookkeeping = Bookkeeping { lane, stamp: state.stamp.unwrap_or_default(), revision, missed: state.missed };
-    Some(Row { id, bookkeeping, doc: state.doc.as_ref().map(Draft::to_document) })
-}
 
-impl<'a> State<'a> {
-    /// The gate. A read wins a tie, so that reading a document again can mend its row.
-    fn admits(&self, &Step { change, floor }: &Step<'_>) -> bool {
-        let position = change.stamp.position;
-        let wins_tie = change.read && !matches!(change.body, Body::Lost);
-        position >= floor
-            && self.stamp.is_none_or(|stamp| position > stamp.position || position == stamp.position && wins_tie)
+    pub(super) fn step(&mut self, step: &Step<'a>, lane: &LaneState, tally: &mut Tally) {
+        if self.admit(step, lane, tally) {
+            self.apply(step, &step.change.body, tally);
+        }
     }
 
-    /// Says whether the state is now the one after the change.
-    fn apply(&mut self, step: &Step<'a>) -> bool {
-        let mut replace = |doc: Option<&'a Document>| {
-            self.doc = doc.map(Draft::new);
-            true
+    /// As [`Fold::step`], for a handler.
+    pub(super) fn observe(&mut self, step: &Step<'a>, lane: &LaneState, tally: &mut Tally) -> Transition {
+        let Change { body, details, op, .. } = step.change;
+        let (sent_before, sent_delta) =
+            details.as_ref().map_or((None, None), |it| (it.before.as_ref(), it.delta.as_ref()));
+        let (base_before, was_exact) = (self.document(), self.is_exact_before(step));
+        let admitted = self.admit(step, lane, tally);
+        let before = match (sent_before, &base_before) {
+            (Some(sent), _) => Image::Known(sent.clone()),
+            _ if *op == Op::Create => Image::Absent,
+            (None, Some(base)) if admitted && was_exact => Image::Known(base.clone()),
+            _ => Image::Unknown,
         };
-        match &step.change.body {
-            Body::Image(doc) => replace(Some(doc)),
-            Body::Delete => replace(None),
-            Body::Lost => false,
-            Body::Delta(delta) => {
-                let is_state_before =
-                    self.missed.is_none() && self.stamp.is_some_and(|stamp| stamp.position >= step.floor);
-                is_state_before && self.doc.as_mut().is_some_and(|draft| draft.apply(delta).is_ok())
+        let is_known = matches!(before, Image::Known(_));
+        if admitted {
+            if let Some(sent) = sent_before.filter(|_| matches!(body, Body::Delta(_) | Body::Lookup(_))) {
+                (self.doc, self.missed, self.flaws) = (Some(Draft::new(sent)), None, Flaws::default());
             }
+            // A lookup may be from the future, so the delta beside it is better wherever its base is known.
+            let exact = sent_delta.filter(|_| is_known).zip(self.doc.as_mut());
+            if exact.is_some_and(|(delta, draft)| draft.apply(delta, Base::Exact).is_ok()) {
+                self.record(step.change);
+                self.rank.iter_mut().for_each(|rank| rank.history.ahead_ms = 0);
+                tally.applied += 1;
+                let after = self.document();
+                return Transition {
+                    before,
+                    after: after.clone().map_or(Image::Unknown, Image::Known),
+                    bases: (base_before, after),
+                };
+            }
+            self.apply(step, body, tally);
         }
+        let base_after = self.document();
+        let after = match (body, &base_after) {
+            (Body::Image(sent) | Body::Message(sent), _) => Image::Known(sent.clone()),
+            (Body::Delete | Body::MoveAway(_) | Body::Sweep, _) => Image::Absent,
+            (Body::Delta(_), Some(base)) if admitted && is_known && self.is_whole() => Image::Known(base.clone()),
+            (Body::Partial { .. }, Some(base)) if admitted && self.is_whole() => Image::Known(base.clone()),
+            _ => Image::Unknown,
+        };
+        Transition { before, after, bases: (base_before, base_after) }
+    }
+
+    /// The row, or `None` if the changes have left it as it was.
+    pub(super) fn finish(self, lane: Lane, change: &Change) -> Option<Row> {
+        let Rank { stamp, history } = self.changed.then_some(self.rank.unwrap_or_default())?;
+        let (doc, has_flaws) = (self.document(), self.flaws != Flaws::default());
+        let notes = Notes { history, goes_on: has_flaws && self.missed.is_none(), flaws: self.flaws, base: None };
+        let bookkeeping = Bookkeeping {
+            lane,
+            stamp,
+            revision: self.base.map_or(0, |row| row.bookkeeping.revision) + 1,
+            missed: self.missed.or(has_flaws.then_some(stamp.position)),
+            notes: (notes != Notes::default()).then(|| Box::new(notes)),
+        };
+        Some(Row { id: change.id.clone(), bookkeeping, doc })
+    }
+
+    fn document(&self) -> Option<Document> {
+        self.doc.as_ref().map(Draft::to_document)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.missed.is_none() && self.flaws == Flaws::default()
+    }
+
+    fn is_exact_before(&self, step: &Step<'_>) -> bool {
+        let is_current = |rank: Rank| match step.change.stamp.stock {
+            None => rank.stamp.position >= step.floor.position,
+            Some(stock) => rank.history.ahead_ms == 0 || stock.source_ms > rank.history.ahead_ms,
+        };
+        self.is_whole() && self.rank.is_some_and(is_current)
+    }
+
+    /// Says whether the change is to be applied, and takes from it what even an old one has to give.
+    fn admit(&mut self, step: &Step<'a>, lane: &LaneState, tally: &mut Tally) -> bool {
+        let change = step.change;
+        let verdict = match (&change.body, self.rank) {
+            (Body::Message(_), _) => return false,
+            (Body::Inherit(moved, remains), _) => {
+                if self.flaws.moved == Some(*moved) {
+                    self.fill(remains);
+                    self.flaws.moved = None;
+                    self.inherited.push(*moved);
+                    self.changed = true;
+                }
+                return false;
+            }
+            (Body::Sweep, rank) => {
+                return rank.is_some_and(|it| self.missed.unwrap_or(it.stamp.position) < change.stamp.position);
+            }
+            _ if step.floor.refuses(&change.stamp) => Verdict::Stale,
+            (_, Some(rank)) => rank.judge(change),
+            (_, None) => Verdict::Newer,
+        };
+        match (verdict, &change.body) {
+            (Verdict::Newer, _) => return true,
+            (Verdict::Earlier, _) if self.is_unheard(step, lane) => {
+                // A clock may have gone back. The position is raised all the same, or a sweep would take the row.
+                self.rank
+                    .iter_mut()
+                    .for_each(|rank| rank.stamp.position = rank.stamp.position.max(change.stamp.position));
+                self.changed |= !std::mem::replace(&mut self.flaws.doubt, true) || change.stamp.stock.is_none();
+                tally.missed += 1;
+                return false;
+            }
+            (_, Body::Image(older) | Body::Partial { sent: older, .. })
+                if self.flaws.moved.is_none() && !step.floor.refuses(&change.stamp) =>
+            {
+                self.fill(older);
+            }
+            _ => {}
+        }
+        tally.skipped += 1;
+        false
+    }
+
+    /// Whether the change comes from a producer that began after the one that wrote the row, so is no duplicate.
+    fn is_unheard(&self, step: &Step<'_>, lane: &LaneState) -> bool {
+        let Rank { stamp, history } = self.rank.unwrap_or_default();
+        match (step.change.stamp.stock, stamp.stock) {
+            (None, _) => true,
+            (Some(_), None) => step.begins_run,
+            (Some(new), Some(old)) => new.run != history.previous_run && lane.began_later(new.run, old.run),
+        }
+    }
+
+    /// Gives the columns that have never been sent the values that an older state of the row has.
+    fn fill(&mut self, older: &'a Document) {
+        if let Some(draft) = self.doc.as_mut().filter(|_| !self.flaws.unsent.is_empty()) {
+            let (mut older, before) = (Draft::new(older), self.flaws.unsent.len());
+            self.flaws.unsent.retain(|name| !draft.take_column(name, &mut older));
+            self.changed |= self.flaws.unsent.len() < before;
+        }
+    }
+
+    fn apply(&mut self, step: &Step<'a>, body: &'a Body, tally: &mut Tally) {
+        let change = step.change;
+        let applied = match body {
+            Body::Image(doc) | Body::Lookup(doc) => self.replace(Some(doc), change),
+            Body::Delete | Body::Sweep => self.replace(None, change),
+            Body::MoveAway(moved) => {
+                self.left.extend(self.document().map(|doc| (*moved, Remains { doc, flaws: self.flaws.clone() })));
+                self.replace(None, change)
+            }
+            Body::Partial { sent, unsent, moved } => self.complete(sent, unsent, *moved, change),
+            Body::Delta(delta) => {
+                let base = match (change.stamp.stock, self.rank) {
+                    (None, Some(rank)) if rank.stamp.position >= step.floor.position => Some(Base::Exact),
+                    (Some(stock), Some(rank)) => {
+                        Some(if rank.may_be_past(&stock) { Base::MaybeLater } else { Base::Exact })
+                    }
+                    _ => None,
+                };
+                let base = base.filter(|_| self.missed.is_none());
+                base.zip(self.doc.as_mut()).is_some_and(|(base, draft)| draft.apply(delta, base).is_ok())
+            }
+            Body::Lost | Body::Message(_) | Body::Inherit(..) => false,
+        };
+        if applied {
+            tally.applied += 1;
+            return self.record(change);
+        }
+        tally.missed += 1;
+        // A stock change may have no position, so the stamp itself must keep older images from clearing the mark.
+        if change.stamp.stock.is_some() {
+            self.record(change);
+        }
+        let position = self.rank.map_or(change.stamp.position, |rank| rank.stamp.position.max(change.stamp.position));
+        self.changed |= self.missed < Some(position);
+        self.missed = self.missed.max(Some(position));
+    }
+
+    fn record(&mut self, change: &Change) {
+        self.rank.get_or_insert_default().record(change);
+        self.changed = true;
+    }
+
+    fn replace(&mut self, doc: Option<&'a Document>, change: &Change) -> bool {
+        self.missed = self.missed.filter(|&missed| change.stamp.stock.is_none() && missed > change.stamp.position);
+        (self.doc, self.flaws) = (doc.map(Draft::new), Flaws::default());
+        true
+    }
+
+    /// Takes the columns that were not sent from the row as it is. Those that it lacks too are marked.
+    fn complete(&mut self, sent: &'a Document, unsent: &[String], moved: Option<Move>, change: &Change) -> bool {
+        // What this key held before a move belongs to another row, unless this is the same move again.
+        let moved = moved.filter(|_| self.rank.is_none_or(|rank| rank.stamp.position != change.stamp.position));
+        let (mut draft, mut old) = (Draft::new(sent), self.doc.take().filter(|_| moved.is_none()));
+        let mut is_kept = |name: &String| {
+            !self.flaws.unsent.contains(name) && old.as_mut().is_some_and(|old| draft.take_column(name, old))
+        };
+        let lacking: Vec<_> = unsent.iter().filter(|name| !is_kept(name)).cloned().collect();
+        let doubt = lacking.len() < unsent.len() && (self.flaws.doubt || self.missed.is_some());
+        let moved = moved.or(self.flaws.moved);
+        self.inherited.extend(moved.filter(|_| lacking.is_empty()));
+        self.flaws = Flaws { doubt, moved: moved.filter(|_| !lacking.is_empty()), unsent: lacking };
+        (self.doc, self.missed) = (Some(draft), None);
+        true
     }
 }

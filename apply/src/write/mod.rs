@@ -3,7 +3,9 @@
 mod batch;
 mod cache;
 mod fold;
+mod gate;
 mod hold;
+mod moves;
 mod parts;
 mod table;
 mod writer;
@@ -11,32 +13,26 @@ mod writer;
 use std::sync::Arc;
 
 use deltaline_envelope::{Id, Key, Lane};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+use crate::context::Context;
 use crate::route::Item;
-use crate::store::Store;
 use crate::tables::Target;
-use crate::{Config, Error, Source, SourceError};
+use crate::{Error, SourceError};
 use cache::Cache;
+pub(crate) use gate::NO_REPLAY_MS;
+pub(crate) use moves::values_before;
 use writer::Writer;
-
-/// What the writers share.
-pub(crate) struct Context {
-    pub(crate) store: Arc<Store>,
-    pub(crate) config: Arc<Config>,
-    pub(crate) source: Option<Box<dyn Source>>,
-    /// Whether a message that is handed back comes again.
-    pub(crate) redelivers: bool,
-    /// Wakes the upkeep.
-    pub(crate) upkeep: Notify,
-}
 
 enum Job {
     Write(Box<Item>),
     Refetch(Refetch),
-    /// No more messages will come: give up on missing ones, and answer when all is committed.
-    Finish(oneshot::Sender<()>),
+    /// Answer when all before this is committed. After the `last` no message will come, so give up on missing ones.
+    Flush {
+        last: bool,
+        done: oneshot::Sender<()>,
+    },
 }
 
 struct Refetch {
@@ -89,10 +85,19 @@ impl Writers {
         answers.into_iter().flatten().collect()
     }
 
+    /// Waits until all that has been written so far is committed, but for what follows a gap.
+    pub(crate) async fn flush(&self) {
+        self.wait(false).await;
+    }
+
     pub(crate) async fn finish(&self) {
+        self.wait(true).await;
+    }
+
+    async fn wait(&self, last: bool) {
         let ask = |writer: &mpsc::UnboundedSender<Job>| {
             let (done, answer) = oneshot::channel();
-            let _ = writer.send(Job::Finish(done));
+            let _ = writer.send(Job::Flush { last, done });
             answer
         };
         futures::future::join_all(self.0.iter().map(ask)).await;

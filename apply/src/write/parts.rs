@@ -5,9 +5,9 @@
 use deltaline_envelope::{Header, Kind, Lane, MAX_ENVELOPE_BYTES, MessageId};
 
 use crate::Error;
+use crate::context::Context;
 use crate::route::{Content, Item};
 use crate::sink::{Entry, EntryWrite};
-use crate::store::Store;
 
 pub(super) fn entry_name(lane: Lane, id: MessageId) -> String {
     format!("part/{:03}/{id}", lane.0)
@@ -20,7 +20,7 @@ pub(super) fn keep(item: &Item, header: &Header) -> EntryWrite {
 }
 
 /// If the item is a last part, makes it the whole envelope.
-pub(super) async fn assemble(store: &Store, item: &mut Item) -> Result<(), Error> {
+pub(super) async fn assemble(context: &Context, item: &mut Item) -> Result<(), Error> {
     let (Content::Part, Some(Header { kind: Kind::Part { index, of }, id, .. })) = (&item.content, &item.header) else {
         return Ok(());
     };
@@ -30,7 +30,7 @@ pub(super) async fn assemble(store: &Store, item: &mut Item) -> Result<(), Error
     let mut whole = Vec::new();
     for back in (1..u64::from(*of)).rev() {
         let name = entry_name(item.lane, MessageId { number: id.number.saturating_sub(back), ..*id });
-        match store.entries(&item.target.table, &[name]).await?.pop().flatten() {
+        match context.store.entries(&item.target.table(), &[name]).await?.pop().flatten() {
             Some(part) if whole.len() <= MAX_ENVELOPE_BYTES => whole.extend(part.value.into_bytes()),
             _ => {
                 item.content =
@@ -41,6 +41,6 @@ pub(super) async fn assemble(store: &Store, item: &mut Item) -> Result<(), Error
     }
     whole.extend_from_slice(&item.record.value);
     item.record.value = whole.into();
-    item.set_content(Content::decode(&item.record.value, item.lane));
+    item.set_content(Content::decode(&mut context.decoder(), &item.record, item.lane));
     Ok(())
 }

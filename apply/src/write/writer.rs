@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltaline_envelope::{Envelope, Lane, Record};
+use deltaline_envelope::{Decoded, Reading, Record};
 use tokio::sync::mpsc;
 
 use super::cache::Cache;
 use super::table::TableWriter;
-use super::{Context, Job, Refetch};
-use crate::route::{Content, Item};
+use super::{Job, Refetch};
+use crate::context::Context;
+use crate::route::Item;
 use crate::tables::Target;
 use crate::{Error, SourceError};
 
@@ -54,12 +55,12 @@ impl Writer {
     }
 
     async fn work(&mut self, jobs: Vec<Job>) -> Result<(), Error> {
-        let (mut by_table, mut refetches, mut finish) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), None);
+        let (mut by_table, mut refetches, mut flushes) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
                 Job::Write(item) => by_table.entry(item.target.number).or_default().push(*item),
                 Job::Refetch(refetch) => refetches.push(refetch),
-                Job::Finish(done) => finish = Some(done),
+                Job::Flush { last, done } => flushes.push((last, done)),
             }
         }
         for items in by_table.into_values() {
@@ -68,8 +69,8 @@ impl Writer {
         for refetch in refetches {
             self.refetch(refetch).await?;
         }
-        if let Some(done) = finish {
-            for table in self.tables.values_mut() {
+        for (last, done) in flushes {
+            for table in self.tables.values_mut().filter(|_| last) {
                 table.stop_waiting().await?;
             }
             let _ = done.send(());
@@ -88,7 +89,10 @@ impl Writer {
             let keys: Vec<_> = rows.iter().map(|(_, key)| key.clone()).collect();
             let fetch = tokio::time::timeout(FETCH_DEADLINE, source.fetch(&target.namespace, &keys));
             let items = fetch.await.unwrap_or_else(|late| Err(late.into())).and_then(|envelopes| {
-                envelopes.into_iter().map(|value| fetched(&target, epoch, value)).collect::<Result<Vec<_>, _>>()
+                envelopes
+                    .into_iter()
+                    .map(|value| fetched(&context, &target, epoch, value))
+                    .collect::<Result<Vec<_>, _>>()
             });
             let items = match items {
                 Ok(items) => items,
@@ -106,9 +110,13 @@ impl Writer {
     }
 }
 
-fn fetched(target: &Arc<Target>, epoch: u16, value: bytes::Bytes) -> Result<Item, SourceError> {
-    let envelope = Envelope::parse(&value)?;
-    let mut change = envelope.change()?;
-    change.body = envelope.body()?;
-    Ok(Item::new(target.clone(), Lane::of(&change.id), None, epoch, Content::Change(change), Record::default(), None))
+fn fetched(context: &Context, target: &Arc<Target>, epoch: u16, value: bytes::Bytes) -> Result<Item, SourceError> {
+    match context.decoder().decode(&Record { value, ..Record::default() })? {
+        Decoded::Change(_, Reading { mut change, damage: None }) => {
+            // Its time is the worker's own, which must never be compared with a producer's.
+            (change.stamp.emitted, change.details) = (0, None);
+            Ok(Item::of_upkeep(target, epoch, change))
+        }
+        _ => Err("the source gave an envelope that cannot be read".into()),
+    }
 }

@@ -173,9 +173,7 @@ impl<'a> Writer<'a> {
     }
 
     fn quoted(&mut self, inside: impl FnOnce(&mut Vec<u8>)) {
-        self.out.push(b'"');
-        inside(self.out);
-        self.out.push(b'"');
+        crate::json::plain::quoted(self.out, inside);
     }
 
     fn raw(&mut self, text: &str) {

@@ -4,71 +4,88 @@ use std::borrow::Cow;
 
 use super::node::{Node, index_of};
 use super::resolve::resolve;
-use super::{Action, Delta, Edit, Misfit, Reading};
+use super::{Action, Base, Delta, Edit, Misfit, Reading};
 use crate::json::{Text, written};
 use crate::{Document, MAX_DEPTH};
 
 /// How many nulls one delta may pad arrays with. No more fit in a document of 16 MB.
 const MAX_PADDING: usize = 4 << 20;
 
-/// A document with deltas applied to it. However many there are, it is parsed and written once.
+/// A document with changes applied to it. However many there are, it is parsed and written once.
 pub struct Draft<'a> {
-    base: &'a Document,
+    start: &'a Document,
     root: Node<'a>,
-    applied: Vec<&'a Delta>,
+    applied: Vec<(&'a Delta, Base)>,
+    changed: bool,
 }
 
 impl<'a> Draft<'a> {
     /// Starts from a whole document.
-    pub fn new(base: &'a Document) -> Self {
-        Self { base, root: Node::Text(base.as_str()), applied: Vec::new() }
+    pub fn new(start: &'a Document) -> Self {
+        Self { start, root: Node::Text(start.as_str()), applied: Vec::new(), changed: false }
     }
 
-    /// Applies a delta that was made from the current state: all of it, or on an error none.
-    pub fn apply(&mut self, delta: &'a Delta) -> Result<(), Misfit> {
-        if let Err(misfit) = apply(&mut self.root, delta) {
-            self.root = Node::Text(self.base.as_str());
-            self.applied.iter().try_for_each(|earlier| apply(&mut self.root, earlier))?;
+    /// Applies a delta: all of it, or on an error none.
+    pub fn apply(&mut self, delta: &'a Delta, base: Base) -> Result<(), Misfit> {
+        if let Err(misfit) = apply(&mut self.root, delta, base) {
+            self.root = Node::Text(self.start.as_str());
+            self.applied.iter().try_for_each(|&(earlier, base)| apply(&mut self.root, earlier, base))?;
             return Err(misfit);
         }
-        self.applied.push(delta);
+        self.applied.push((delta, base));
+        self.changed = true;
         Ok(())
+    }
+
+    /// Moves a column of a SQL row over from another state of that row, and says whether that had it.
+    pub fn take_column(&mut self, name: &str, from: &mut Self) -> bool {
+        let (Ok(Node::Object(columns)), Ok(Some(value))) = (self.root.open(), from.root.child(name)) else {
+            return false;
+        };
+        columns.insert(Text(Cow::Owned(name.into())), std::mem::replace(value, Node::Removed));
+        self.changed = true;
+        true
     }
 
     /// The current state.
     pub fn to_document(&self) -> Document {
-        if self.applied.is_empty() {
-            return self.base.clone();
+        if !self.changed {
+            return self.start.clone();
         }
-        let mut out = Vec::with_capacity(self.base.as_str().len() + 512);
+        let mut out = Vec::with_capacity(self.start.as_str().len() + 512);
         self.root.write(&mut out);
         Document::from_stored(written(&out))
     }
 }
 
-fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta) -> Result<(), Misfit> {
+fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta, base: Base) -> Result<(), Misfit> {
     // Every path is read against the base, before the first edit changes it.
-    let paths = delta.edits.iter().map(|edit| names(root, edit)).collect::<Result<Vec<_>, _>>()?;
+    let paths: Vec<_> = delta.edits.iter().map(|edit| names(root, edit, base)).collect();
     let mut padding = MAX_PADDING;
     for (edit, path) in delta.edits.iter().zip(paths) {
-        let (&last, parents) = path.split_last().ok_or(Misfit::Path)?;
-        let mut parent = &mut *root;
-        for name in parents {
-            parent = parent.child(name)?.ok_or(Misfit::Path)?;
+        let done = path.and_then(|path| {
+            let (&last, parents) = path.split_last().ok_or(Misfit::Path)?;
+            let mut parent = &mut *root;
+            for name in parents {
+                parent = parent.child(name)?.ok_or(Misfit::Path)?;
+            }
+            perform(parent.open()?, last, &edit.action, &mut padding)
+        });
+        if (done, base) != (Err(Misfit::Path), Base::MaybeLater) {
+            done?;
         }
-        perform(parent.open()?, last, &edit.action, &mut padding)?;
     }
     Ok(())
 }
 
-fn names<'a>(root: &mut Node<'_>, edit: &'a Edit) -> Result<Vec<&'a str>, Misfit> {
+fn names<'a>(root: &mut Node<'_>, edit: &'a Edit, base: Base) -> Result<Vec<&'a str>, Misfit> {
     if edit.path.matches('.').nth(4 * MAX_DEPTH).is_some() {
         return Err(Misfit::Path);
     }
     let names = match &edit.reading {
         Reading::Dots => edit.path.split('.').collect(),
         Reading::Names(names) => names.iter().map(String::as_str).collect(),
-        Reading::Unsure => resolve(root, &edit.path, &edit.action)?,
+        Reading::Unsure => resolve(root, &edit.path, &edit.action, base)?,
         Reading::Ambiguous => return Err(Misfit::Ambiguous),
     };
     if names.len() > MAX_DEPTH { Err(Misfit::Path) } else { Ok(names) }

@@ -10,19 +10,30 @@ use std::fmt;
 
 use foldhash::HashMap;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 pub use draft::Draft;
 
 use crate::DecodeError;
 use crate::json::plain::push_plain;
 use crate::json::tree::{Json, Member, with_members};
-use crate::json::{Text, written};
+use crate::json::{text_of, written};
 
 /// The difference between two states of a document.
 #[derive(Clone)]
 pub struct Delta {
     /// Truncations, then removals, then sets: the order that reproduces the server's result.
     edits: Vec<Edit>,
+}
+
+/// What is known of the state that a delta is applied to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// It is the state that the delta was made from.
+    Exact,
+    /// It may be a later one, because a tail of deltas is being replayed over it. Edits that no longer fit are
+    /// skipped: a later delta of the tail does away with their place.
+    MaybeLater,
 }
 
 /// Why a delta was not applied.
@@ -70,7 +81,7 @@ enum Action {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Description<'a> {
     #[serde(borrow)]
-    updated_fields: Option<Text<'a>>,
+    updated_fields: Option<&'a RawValue>,
     removed_fields: Option<Vec<String>>,
     truncated_arrays: Option<Vec<Truncation>>,
 }
@@ -78,10 +89,31 @@ pub(crate) struct Description<'a> {
 #[derive(Deserialize)]
 struct Truncation {
     field: String,
+    #[serde(alias = "newSize")]
     size: usize,
 }
 
+impl Description<'_> {
+    /// A hash of all that it says.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        let removed = self.removed_fields.iter().flatten().cloned();
+        let truncated = self.truncated_arrays.iter().flatten().map(|it| format!("{}:{}", it.field, it.size));
+        let paths: Vec<_> = removed.chain(truncated).collect();
+        let updated = self.updated_fields.map_or("", RawValue::get);
+        crate::decode::fingerprint(paths.iter().map(String::as_bytes).chain([updated.as_bytes()]))
+    }
+}
+
 impl Delta {
+    /// The delta that sets these fields, given as Extended JSON.
+    pub(crate) fn of_fields(fields: &str) -> Result<Self, DecodeError> {
+        let updated = serde_json::value::to_raw_value(fields).map_err(|error| DecodeError::json("`after`", &error))?;
+        Self::decode(
+            &Description { updated_fields: Some(&updated), removed_fields: None, truncated_arrays: None },
+            None,
+        )
+    }
+
     /// `disambiguated` is `None` where the server does not report which names hold dots.
     pub(crate) fn decode(description: &Description<'_>, disambiguated: Option<&str>) -> Result<Self, DecodeError> {
         let reading = if disambiguated.is_some() { Reading::Dots } else { Reading::Unsure };
@@ -89,14 +121,14 @@ impl Delta {
         let truncations = description.truncated_arrays.iter().flatten();
         let mut edits: Vec<_> = truncations.map(|it| edit(&it.field, Action::Truncate(it.size))).collect();
         edits.extend(description.removed_fields.iter().flatten().map(|path| edit(path, Action::Remove)));
-        if let Some(Text(updated)) = &description.updated_fields {
+        if let Some(updated) = description.updated_fields.map(text_of) {
             let mut out = Vec::new();
             let set = |(path, value): &Member<'_>| {
                 out.clear();
                 push_plain(&mut out, value);
                 edit(path, Action::Set(written(&out).into()))
             };
-            with_members(updated, |members| edits.extend(members.iter().map(set)))
+            with_members(&updated, |members| edits.extend(members.iter().map(set)))
                 .map_err(|error| DecodeError::json("`updatedFields`", &error))?;
         }
         match disambiguated {

@@ -1,17 +1,24 @@
 //! Splits a path into names where the server did not say which dots belong to a name.
 
 use super::node::{Node, index_of};
-use super::{Action, Misfit};
+use super::{Action, Base, Misfit};
 
 /// Finds the one reading of `path` that fits the base.
 ///
 /// A delta descends only into objects and arrays that its base has, which rules most readings out. What remains
 /// open is a new field with a dot in its name: that reading is taken only if there is no other, so `"a.b"` newly set
-/// beside an object `a` is misread. Nothing in such an event tells the two apart.
-pub(super) fn resolve<'a>(base: &mut Node<'_>, path: &'a str, action: &Action) -> Result<Vec<&'a str>, Misfit> {
+/// beside an object `a` is misread. Nothing in such an event tells the two apart. On a later state of the document it
+/// is never taken, since `a` may just have been removed.
+pub(super) fn resolve<'a>(
+    node: &mut Node<'_>,
+    path: &'a str,
+    action: &Action,
+    base: Base,
+) -> Result<Vec<&'a str>, Misfit> {
     let mut search = Search { action, names: Vec::new(), fitting: Vec::new(), new_dotted: Vec::new() };
-    search.visit(base, path)?;
-    let mut readings = if search.fitting.is_empty() { search.new_dotted } else { search.fitting };
+    search.visit(node, path)?;
+    let mut readings =
+        if search.fitting.is_empty() && base == Base::Exact { search.new_dotted } else { search.fitting };
     match readings.len() {
         0 | 1 => readings.pop().ok_or(Misfit::Path),
         _ => Err(Misfit::Ambiguous),

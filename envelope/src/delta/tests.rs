@@ -12,7 +12,7 @@ fn check(base: Value, description: Value, paths: Option<&str>, expected: Result<
     let (document, description) = (Document::from_stored(&base.to_string()), description.to_string());
     let delta = Delta::decode(&serde_json::from_str(&description).unwrap(), paths).unwrap();
     let mut draft = Draft::new(&document);
-    let outcome = draft.apply(&delta);
+    let outcome = draft.apply(&delta, Base::Exact);
     let state: Value = serde_json::from_str(draft.to_document().as_str()).unwrap();
     assert_eq!(outcome.map(|()| &state), expected.as_ref().map_err(|misfit| *misfit));
     assert!(outcome.is_ok() || state == base, "a refused delta changed the document");

@@ -83,7 +83,8 @@ pub(crate) fn uuid_text(subtype: u8, bytes: &[u8]) -> Option<String> {
     Some(bson::Uuid::from_bytes(bytes).to_string())
 }
 
-fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
+/// Appends text that needs no escaping, between quotes.
+pub(crate) fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
     inside(out);
     out.push(b'"');

@@ -9,7 +9,7 @@ use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Postgres, Row};
 
-use crate::sql::{Batch, Cells, Column, Connection, Connector, EachRow};
+use crate::sql::{Batch, Cells, Connection, Connector, EachRow, Values};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
 
@@ -58,29 +58,30 @@ fn statement(sql: &str, batch: &Batch<'_>) -> Option<Query<'static, Postgres, Pg
         return None;
     }
     // In the select list the arrays are walked in step. In a FROM clause each would first be copied to a store.
-    let column = |(number, (_, column)): (usize, &(_, Column<'_>))| match column {
-        Column::Constant(_) => format!("${number}::text"),
-        Column::Text(_) => format!("unnest(${number}::text[])"),
-        Column::Bytes(_) => format!("unnest(${number}::bytea[])"),
-        Column::Integer(_) => format!("unnest(${number}::bigint[])"),
+    let column = |(number, (_, column)): (usize, &(_, Values<'_>))| match column {
+        Values::Constant(_) => format!("${number}::text"),
+        Values::Text(_) | Values::Nullable(_) => format!("unnest(${number}::text[])"),
+        Values::Bytes(_) => format!("unnest(${number}::bytea[])"),
+        Values::Integer(_) => format!("unnest(${number}::bigint[])"),
     };
     let columns: Vec<_> = (1..).zip(&batch.columns).map(column).collect();
     let query = sqlx::query(AssertSqlSafe(batch.statement(&format!("SELECT {}", columns.join(", ")), sql)));
     Some(batch.columns.iter().fold(query, |query, (_, column)| match column {
-        Column::Constant(text) => query.bind(text),
-        Column::Text(values) => query.bind(values),
-        Column::Bytes(values) => query.bind(values),
-        Column::Integer(values) => query.bind(values),
+        Values::Constant(text) => query.bind(text),
+        Values::Text(values) => query.bind(values),
+        Values::Nullable(values) => query.bind(values),
+        Values::Bytes(values) => query.bind(values),
+        Values::Integer(values) => query.bind(values),
     }))
 }
 
 impl Cells for PgRow {
-    fn text(&self, index: usize) -> Result<&str, SinkError> {
+    fn optional_text(&self, index: usize) -> Result<Option<&str>, SinkError> {
         self.try_get(index).map_err(sort)
     }
 
     fn bytes(&self, index: usize) -> Result<&[u8], SinkError> {
-        self.try_get(index).map_err(sort)
+        self.try_get(index).map(Option::unwrap_or_default).map_err(sort)
     }
 
     fn integer(&self, index: usize) -> Result<i64, SinkError> {
@@ -89,7 +90,7 @@ impl Cells for PgRow {
 }
 
 /// The one place where an error becomes "retry", "dead letter" or "stop".
-fn sort(error: sqlx::Error) -> SinkError {
+pub(super) fn sort(error: sqlx::Error) -> SinkError {
     let database = match &error {
         sqlx::Error::Database(database) => database,
         sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_) => {
@@ -106,7 +107,7 @@ fn sort(error: sqlx::Error) -> SinkError {
         "28" => stop("check the sink's user and password"),
         "3D" => stop("create the database, or correct its name in the sink's URL"),
         "3F" | "42" if code == "42501" || code == "3F000" => stop("grant the sink's user CREATE on its schema"),
-        "42" => stop("if a table was changed or dropped, drop it and restart"),
+        "42" | "0A" | "2B" if !described.contains("cached plan") => stop("if a table was changed or dropped, restart"),
         _ => SinkError::Unavailable(described),
     }
 }

@@ -1,6 +1,8 @@
-//! The Postgres sink.
+//! The Postgres sink, and the inbox for handlers.
 
+mod columns;
 mod connection;
+mod inbox;
 mod nul;
 
 use std::str::FromStr;
@@ -9,6 +11,10 @@ use deltaline_apply::sink::SinkError;
 use deltaline_envelope::Secret;
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
+
+pub use inbox::PostgresInbox;
+/// The driver that handlers of a [`PostgresInbox`] work with.
+pub use sqlx;
 
 use crate::sql::{Dialect, SqlSink};
 
@@ -53,7 +59,11 @@ static DIALECT: Dialect = Dialect {
     longest_name: 63,
     reserved_prefix: None,
     names_ignore_case: false,
+    no_bytes: "''::bytea",
+    insert_as_given: "OVERRIDING SYSTEM VALUE",
+    more_schema: columns::SCHEMA,
     text: nul::RULE,
+    columns: columns::COLUMNS,
 };
 
 /// Connects to `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Tables are created in the first schema of the search path.

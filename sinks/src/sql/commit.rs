@@ -3,10 +3,11 @@
 //! The entries come first. Writing them locks the rows' lanes, so each later statement sees all that other workers
 //! have done to those rows, and an insert cannot race a delete or a rising floor.
 
-use deltaline_apply::sink::{Commit, EntryWrite, Row, RowWrite, SinkError, Table};
+use deltaline_apply::sink::{Bookkeeping, Commit, EntryWrite, Row, RowWrite, SinkError, Table};
 
-use super::connection::Builder;
+use super::connection::Values;
 use super::schema::{ENTRIES, INCOMPLETE, TOMBSTONES, quote};
+use super::shape::Shape;
 use super::{BATCH, Batch, Connection, Dialect};
 
 /// Where a key is stored.
@@ -25,16 +26,20 @@ struct Writer<'a> {
     connection: &'a mut (dyn Connection + 'static),
     dialect: &'a Dialect,
     table: &'a Table,
+    shape: Shape<'a>,
 }
 
-pub(super) async fn write(
+pub(crate) async fn write(
     connection: &mut (dyn Connection + 'static),
     dialect: &Dialect,
     table: &Table,
     commit: &Commit,
 ) -> Result<(), SinkError> {
-    let mut writer = Writer { connection, dialect, table };
+    let mut writer = Writer { connection, dialect, table, shape: Shape::of(dialect, table) };
     writer.entries(commit).await?;
+    if commit.rows.is_empty() {
+        return Ok(());
+    }
     writer.rows(&commit.rows).await?;
     writer.incomplete(&commit.rows).await
 }
@@ -61,7 +66,7 @@ impl<'a> Writer<'a> {
                 .text("value", |write| write.entry.value.as_str().into())
                 .integer("revision", |write| write.entry.revision as i64)
                 .integer("replaces", |write| write.replaces.unwrap_or_default() as i64);
-            self.change_all(&sql, &batch.end()).await?;
+            self.connection.change_all(&sql, &batch.end()).await?;
         }
         Ok(())
     }
@@ -70,42 +75,55 @@ impl<'a> Writer<'a> {
         let moving = |wanted: fn(Home, Home) -> bool| -> Vec<&RowWrite> {
             writes.iter().filter(|write| wanted(home(write.replaces.as_ref()), home(Some(&write.row)))).collect()
         };
-        let (table, json) = (quote(self.table), self.dialect.json_type);
+        let (table, join, key, values) =
+            (quote(&self.table.name), self.shape.join(), self.shape.key(), self.shape.values());
+        let list = |pairs: &[(String, String)], item: fn(&(String, String)) -> String| {
+            pairs.iter().map(item).collect::<Vec<_>>().join(", ")
+        };
+        let (columns, sent) = (|pairs| list(pairs, |it| it.0.clone()), |pairs| list(pairs, |it| it.1.clone()));
+        // A row that the user's table had from the start has no bookkeeping.
+        let version =
+            format!("COALESCE(substr(_deltaline, 1, {}), {})", Bookkeeping::VERSION_BYTES, self.dialect.no_bytes);
 
         let new = moving(|from, _| from == Home::Nowhere);
         let sql = format!(
-            "SELECT 1 FROM {BATCH} WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE t.id = u.id) \
+            "SELECT 1 FROM {BATCH} WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE {join}) \
              OR EXISTS (SELECT 1 FROM {TOMBSTONES} AS t WHERE t.target = u.target AND t.id = u.id) LIMIT 1"
         );
-        self.connection.query(&sql, &self.keys(&new).end(), &mut |_| Err(SinkError::Conflict)).await?;
+        self.connection.query(&sql, &self.batch(&new, &[])?, &mut |_| Err(SinkError::Conflict)).await?;
 
         let deleted = moving(|from, to| from == Home::Table && to != from);
-        let sql = format!("DELETE FROM {table} WHERE (id, _deltaline) IN (SELECT id, replaces FROM {BATCH})");
-        self.change_all(&sql, &self.keys(&deleted).bytes("replaces", replaced).end()).await?;
+        let sql = format!(
+            "DELETE FROM {table} WHERE ({}, {version}) IN (SELECT {}, replaces FROM {BATCH})",
+            columns(&key),
+            sent(&key)
+        );
+        self.change_all(&sql, &deleted, &[Part::Replaces]).await?;
 
         let unburied = moving(|from, _| from == Home::Tombstones);
         let sql = format!(
-            "DELETE FROM {TOMBSTONES} WHERE (target, id, _deltaline) IN (SELECT target, id, replaces FROM {BATCH})"
+            "DELETE FROM {TOMBSTONES} WHERE (target, id, {version}) IN (SELECT target, id, replaces FROM {BATCH})"
         );
-        self.change_all(&sql, &self.keys(&unburied).bytes("replaces", replaced).end()).await?;
+        self.change_all(&sql, &unburied, &[Part::Replaces]).await?;
 
         let updated = moving(|from, to| from == Home::Table && to == from);
-        let sql = format!(
-            "UPDATE {table} AS t SET doc = CAST(u.doc AS {json}), _deltaline = u.bookkeeping FROM {BATCH} \
-             WHERE t.id = u.id AND t._deltaline = u.replaces"
-        );
-        self.change_all(&sql, &self.documents(&updated).bytes("replaces", replaced).end()).await?;
+        let assignments = list(&values, |(column, value)| format!("{column} = {value}"));
+        let sql = format!("UPDATE {table} AS t SET {assignments} FROM {BATCH} WHERE {join} AND {version} = u.replaces");
+        self.change_all(&sql, &updated, &[Part::Replaces, Part::Bookkeeping, Part::Values]).await?;
 
-        let inserted = moving(|from, to| to == Home::Table && to != from);
+        let (inserted, all) = (moving(|from, to| to == Home::Table && to != from), [&key[..], &values].concat());
         let sql = format!(
-            "INSERT INTO {table} (id, doc, _deltaline) SELECT id, CAST(doc AS {json}), bookkeeping FROM {BATCH}"
+            "INSERT INTO {table} ({}) {} SELECT {} FROM {BATCH}",
+            columns(&all),
+            self.dialect.insert_as_given,
+            sent(&all)
         );
-        self.change_all(&sql, &self.documents(&inserted).end()).await?;
+        self.change_all(&sql, &inserted, &[Part::Bookkeeping, Part::Values]).await?;
 
         let buried = moving(|_, to| to == Home::Tombstones);
         let sql =
             format!("INSERT INTO {TOMBSTONES} (target, id, _deltaline) SELECT target, id, bookkeeping FROM {BATCH}");
-        self.change_all(&sql, &self.keys(&buried).bytes("bookkeeping", bookkeeping).end()).await
+        self.change_all(&sql, &buried, &[Part::Bookkeeping]).await
     }
 
     /// Keeps the list of incomplete rows, which spares a scan of the user's table.
@@ -115,46 +133,52 @@ impl<'a> Writer<'a> {
         let (marked, mended): (Vec<_>, Vec<_>) = touched.partition(|write| is_incomplete(&write.row));
 
         let sql = format!("DELETE FROM {INCOMPLETE} WHERE (target, id) IN (SELECT target, id FROM {BATCH})");
-        self.connection.execute(&sql, &self.keys(&mended).end()).await?;
+        self.connection.execute(&sql, &self.batch(&mended, &[])?).await?;
         let sql = format!(
             "INSERT INTO {INCOMPLETE} (target, id, _deltaline, document_key) \
-             SELECT target, id, bookkeeping, document_key FROM {BATCH} WHERE true \
-             ON CONFLICT (target, id) DO UPDATE SET _deltaline = excluded._deltaline"
+             SELECT target, id, substr(bookkeeping, 1, {}), document_key FROM {BATCH} WHERE true \
+             ON CONFLICT (target, id) DO UPDATE SET _deltaline = excluded._deltaline",
+            Bookkeeping::VERSION_BYTES
         );
-        let batch = self
-            .keys(&marked)
-            .bytes("bookkeeping", bookkeeping)
-            .text("document_key", |write| write.key.as_str().into());
-        self.change_all(&sql, &batch.end()).await
+        self.change_all(&sql, &marked, &[Part::Bookkeeping, Part::Key]).await
     }
 
-    fn keys<'b>(&self, writes: &'b [&'b RowWrite]) -> Builder<'b, &'b RowWrite>
+    async fn change_all(&mut self, sql: &str, writes: &[&RowWrite], parts: &[Part]) -> Result<(), SinkError> {
+        let batch = self.batch(writes, parts)?;
+        self.connection.change_all(sql, &batch).await
+    }
+
+    /// The rows' keys, and these parts of them.
+    fn batch<'b>(&self, writes: &'b [&'b RowWrite], parts: &[Part]) -> Result<Batch<'b>, SinkError>
     where
         'a: 'b,
     {
-        Batch::over(writes).target(self.table).text("id", |write| (self.dialect.text.store)(write.row.id.as_str()))
-    }
-
-    fn documents<'b>(&self, writes: &'b [&'b RowWrite]) -> Builder<'b, &'b RowWrite>
-    where
-        'a: 'b,
-    {
-        let store = self.dialect.text.store_json;
-        let builder = self.keys(writes).bytes("bookkeeping", bookkeeping);
-        builder.text("doc", |write| store(write.row.doc.as_ref().map_or("", |doc| doc.as_str())))
-    }
-
-    /// Runs a statement that changes one row for each of the batch, unless another worker came first.
-    async fn change_all(&mut self, sql: &str, batch: &Batch<'_>) -> Result<(), SinkError> {
-        let changed = self.connection.execute(sql, batch).await?;
-        if changed == batch.rows as u64 { Ok(()) } else { Err(SinkError::Conflict) }
+        let mut batch = self.shape.keys(writes.iter().map(|write| &write.row.id))?;
+        let bytes = |of: fn(&RowWrite) -> Vec<u8>| Values::Bytes(writes.iter().map(|write| of(write)).collect());
+        for part in parts {
+            match part {
+                Part::Replaces => batch.add("replaces", bytes(replaced_version)),
+                Part::Bookkeeping => batch.add("bookkeeping", bytes(|write| write.row.bookkeeping.to_bytes())),
+                Part::Key => batch
+                    .add("document_key", Values::Text(writes.iter().map(|write| write.key.as_str().into()).collect())),
+                Part::Values => {
+                    self.shape.add_values(&mut batch, writes.iter().filter_map(|write| write.row.doc.as_ref()))?
+                }
+            }
+        }
+        Ok(batch)
     }
 }
 
-fn bookkeeping(write: &&RowWrite) -> Vec<u8> {
-    write.row.bookkeeping.to_bytes()
+enum Part {
+    Replaces,
+    Bookkeeping,
+    Key,
+    Values,
 }
 
-fn replaced(write: &&RowWrite) -> Vec<u8> {
-    write.replaces.as_ref().map_or_else(Vec::new, |row| row.bookkeeping.to_bytes())
+fn replaced_version(write: &RowWrite) -> Vec<u8> {
+    let mut bytes = write.replaces.as_ref().map_or_else(Vec::new, |row| row.bookkeeping.to_bytes());
+    bytes.truncate(Bookkeeping::VERSION_BYTES);
+    bytes
 }

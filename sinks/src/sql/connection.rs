@@ -1,4 +1,4 @@
-//! What differs between SQL databases.
+//! Runs statements over batches of values.
 
 use std::borrow::Cow;
 
@@ -7,46 +7,6 @@ use deltaline_apply::sink::{SinkError, Table};
 
 /// How a statement names its batch of values in a `FROM` clause. Its columns are then `u.NAME`.
 pub(crate) const BATCH: &str = "_deltaline_batch AS u";
-
-/// The words and rules of one database.
-pub(crate) struct Dialect {
-    /// How many connections may be open at once.
-    pub(crate) connections: usize,
-    /// Begins a transaction that reads by key.
-    pub(crate) begin_read: &'static str,
-    /// Begins one that writes by key.
-    pub(crate) begin_write: &'static str,
-    /// Begins one that goes through whole tables.
-    pub(crate) begin_scan: &'static str,
-    /// Begins one that creates tables, while no other worker does.
-    pub(crate) begin_schema_change: &'static str,
-    /// Gives each table's name, and 1 if it has the column `_deltaline`.
-    pub(crate) list_tables: &'static str,
-    /// Gives the names of the constraints, other than the primary key, that tie rows of `u.target` to other rows.
-    pub(crate) list_constraints: &'static str,
-    /// The type of an id, which must compare byte by byte.
-    pub(crate) id_type: &'static str,
-    pub(crate) json_type: &'static str,
-    pub(crate) bytes_type: &'static str,
-    pub(crate) time_type: &'static str,
-    /// What follows the columns of a user's table.
-    pub(crate) table_options: &'static str,
-    /// An expression for the byte at an index of a column, as a number.
-    pub(crate) byte_at: fn(&str, usize) -> String,
-    pub(crate) longest_name: usize,
-    /// How the names begin that the database keeps for itself, in lower case.
-    pub(crate) reserved_prefix: Option<&'static str>,
-    pub(crate) names_ignore_case: bool,
-    pub(crate) text: TextRule,
-}
-
-/// A reversible way to store the characters that a database cannot hold.
-pub(crate) struct TextRule {
-    pub(crate) store: fn(&str) -> Cow<'_, str>,
-    pub(crate) load: fn(&str) -> Cow<'_, str>,
-    pub(crate) store_json: fn(&str) -> Cow<'_, str>,
-    pub(crate) load_json: fn(&str) -> Cow<'_, str>,
-}
 
 #[async_trait]
 pub(crate) trait Connector: Send + Sync + 'static {
@@ -57,7 +17,7 @@ pub(crate) type EachRow<'a> = dyn FnMut(&dyn Cells) -> Result<(), SinkError> + S
 
 /// A statement runs over a batch of values as [`BATCH`]. Over an empty batch it does not run at all.
 #[async_trait]
-pub(crate) trait Connection: Send {
+pub(crate) trait Connection: Send + std::any::Any {
     /// Runs statements that take no values.
     async fn script(&mut self, sql: &str) -> Result<(), SinkError>;
 
@@ -68,6 +28,12 @@ pub(crate) trait Connection: Send {
 }
 
 impl dyn Connection {
+    /// Runs a statement that changes one row for each of the batch, unless another worker came first.
+    pub(crate) async fn change_all(&mut self, sql: &str, batch: &Batch<'_>) -> Result<(), SinkError> {
+        let changed = self.execute(sql, batch).await?;
+        if changed == batch.rows as u64 { Ok(()) } else { Err(SinkError::Conflict) }
+    }
+
     pub(crate) async fn collect<T: Send>(
         &mut self,
         sql: &str,
@@ -82,7 +48,12 @@ impl dyn Connection {
 
 /// One row of a result.
 pub(crate) trait Cells {
-    fn text(&self, index: usize) -> Result<&str, SinkError>;
+    fn text(&self, index: usize) -> Result<&str, SinkError> {
+        self.optional_text(index).map(Option::unwrap_or_default)
+    }
+
+    fn optional_text(&self, index: usize) -> Result<Option<&str>, SinkError>;
+    /// Null is no bytes.
     fn bytes(&self, index: usize) -> Result<&[u8], SinkError>;
     fn integer(&self, index: usize) -> Result<i64, SinkError>;
 }
@@ -90,13 +61,14 @@ pub(crate) trait Cells {
 /// Named columns of equal length.
 pub(crate) struct Batch<'a> {
     pub(crate) rows: usize,
-    pub(crate) columns: Vec<(&'static str, Column<'a>)>,
+    pub(crate) columns: Vec<(Cow<'static, str>, Values<'a>)>,
 }
 
-pub(crate) enum Column<'a> {
+pub(crate) enum Values<'a> {
     /// The same text in every row.
     Constant(&'a str),
     Text(Vec<Cow<'a, str>>),
+    Nullable(Vec<Option<String>>),
     Bytes(Vec<Vec<u8>>),
     Integer(Vec<i64>),
 }
@@ -104,12 +76,25 @@ pub(crate) enum Column<'a> {
 /// Builds a batch that has a row for each item.
 pub(crate) struct Builder<'a, T> {
     items: &'a [T],
-    columns: Vec<(&'static str, Column<'a>)>,
+    columns: Vec<(Cow<'static, str>, Values<'a>)>,
 }
 
 impl<'a> Batch<'a> {
     pub(crate) fn over<T>(items: &'a [T]) -> Builder<'a, T> {
         Builder { items, columns: Vec::new() }
+    }
+
+    pub(crate) fn of(rows: usize, columns: impl IntoIterator<Item = (&'static str, Values<'a>)>) -> Self {
+        Self { rows, columns: columns.into_iter().map(|(name, values)| (name.into(), values)).collect() }
+    }
+
+    /// One row, with only the column `target`.
+    pub(crate) fn of_table(table: &'a Table) -> Self {
+        Self::over(&[()]).target(table).end()
+    }
+
+    pub(crate) fn add(&mut self, name: impl Into<Cow<'static, str>>, values: Values<'a>) {
+        self.columns.push((name.into(), values));
     }
 
     /// For a statement that needs no values.
@@ -119,7 +104,7 @@ impl<'a> Batch<'a> {
 
     /// `sql`, with a `WITH` clause before it that defines the batch as `rows`.
     pub(crate) fn statement(&self, rows: &str, sql: &str) -> String {
-        let names: Vec<_> = self.columns.iter().map(|(name, _)| *name).collect();
+        let names: Vec<_> = self.columns.iter().map(|(name, _)| name.as_ref()).collect();
         format!("WITH _deltaline_batch ({}) AS ({rows}) {sql}", names.join(", "))
     }
 }
@@ -127,21 +112,21 @@ impl<'a> Batch<'a> {
 impl<'a, T> Builder<'a, T> {
     /// Adds the column `target`, by which the bookkeeping tables tell the users' tables apart.
     pub(crate) fn target(self, table: &'a Table) -> Self {
-        self.with("target", Column::Constant(&table.name))
+        self.with("target", Values::Constant(&table.name))
     }
 
     pub(crate) fn text(self, name: &'static str, value: impl FnMut(&'a T) -> Cow<'a, str>) -> Self {
-        let column = Column::Text(self.items.iter().map(value).collect());
+        let column = Values::Text(self.items.iter().map(value).collect());
         self.with(name, column)
     }
 
     pub(crate) fn bytes(self, name: &'static str, value: impl FnMut(&'a T) -> Vec<u8>) -> Self {
-        let column = Column::Bytes(self.items.iter().map(value).collect());
+        let column = Values::Bytes(self.items.iter().map(value).collect());
         self.with(name, column)
     }
 
     pub(crate) fn integer(self, name: &'static str, value: impl FnMut(&'a T) -> i64) -> Self {
-        let column = Column::Integer(self.items.iter().map(value).collect());
+        let column = Values::Integer(self.items.iter().map(value).collect());
         self.with(name, column)
     }
 
@@ -149,8 +134,8 @@ impl<'a, T> Builder<'a, T> {
         Batch { rows: self.items.len(), columns: self.columns }
     }
 
-    fn with(mut self, name: &'static str, column: Column<'a>) -> Self {
-        self.columns.push((name, column));
+    fn with(mut self, name: &'static str, column: Values<'a>) -> Self {
+        self.columns.push((name.into(), column));
         self
     }
 }

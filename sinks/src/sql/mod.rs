@@ -6,22 +6,29 @@
 
 mod commit;
 mod connection;
+mod dialect;
 mod pool;
 mod schema;
+mod shape;
+mod table;
 
 use async_trait::async_trait;
 use deltaline_apply::Sink;
-use deltaline_apply::sink::{Bookkeeping, Commit, DeadLetter, Entry, Row, SinkError, Table};
-use deltaline_envelope::{Document, Id, Key, Lane, Position};
+use deltaline_apply::sink::{Bookkeeping, Commit, DeadLetter, Entry, Opened, Row, SinkError, Table};
+use deltaline_envelope::{Id, Key, Lane, Position};
 
-pub(crate) use connection::{BATCH, Batch, Cells, Column, Connection, Connector, Dialect, EachRow, TextRule};
+#[cfg(feature = "postgres")]
+pub(crate) use commit::write;
+pub(crate) use connection::{BATCH, Batch, Cells, Connection, Connector, EachRow, Values};
+pub(crate) use dialect::{ColumnDialect, Dialect, TextRule};
 use pool::Pool;
 use schema::{DEAD_LETTERS, ENTRIES, INCOMPLETE, TOMBSTONES, quote};
+use shape::Shape;
 
 /// A sink on Postgres or SQLite.
 pub struct SqlSink {
     dialect: &'static Dialect,
-    pool: Pool,
+    pub(crate) pool: Pool,
 }
 
 impl SqlSink {
@@ -34,7 +41,7 @@ impl SqlSink {
         Ok(sink)
     }
 
-    async fn read<T: Send>(
+    pub(crate) async fn read<T: Send>(
         &self,
         sql: &str,
         batch: &Batch<'_>,
@@ -43,6 +50,33 @@ impl SqlSink {
         let mut transaction = self.pool.begin(self.dialect.begin_read).await?;
         let rows = transaction.collect(sql, batch, read_row).await?;
         transaction.commit().await.map(|()| rows)
+    }
+
+    /// The condition of a sweep, and its batch.
+    fn is_below<'a>(&self, table: &'a Table, below: &[Position; Lane::COUNT]) -> (String, Batch<'a>) {
+        let floors: Vec<u8> = below.iter().flat_map(|position| position.to_bytes()).collect();
+        let (lane, reach) = ((self.dialect.byte_at)("_deltaline", Bookkeeping::LANE_BYTE), Bookkeeping::REACH_BYTES);
+        let (start, length) = (reach.start + 1, reach.len());
+        // A row that the user's table had from the start has no lane, and goes only when every lane is swept.
+        let without_lane = below.iter().all(|&floor| floor > Position::default());
+        let condition = format!(
+            "COALESCE(substr(_deltaline, {start}, {length}) \
+             < substr((SELECT floors FROM {BATCH}), {lane} * {length} + 1, {length}), {without_lane})"
+        );
+        (condition, Batch::over(&[()]).target(table).bytes("floors", |()| floors.clone()).end())
+    }
+
+    /// Up to `limit` of the documents that a sweep would remove.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn live_below(
+        &self,
+        table: &Table,
+        below: &[Position; Lane::COUNT],
+        limit: usize,
+    ) -> Result<Vec<Id>, SinkError> {
+        let (is_below, batch) = self.is_below(table, below);
+        let sql = format!("SELECT id FROM {} WHERE {is_below} LIMIT {limit}", quote(&table.name));
+        self.read(&sql, &batch, |row| Ok(Id::from_stored(&(self.dialect.text.load)(row.text(0)?)))).await
     }
 }
 
@@ -53,12 +87,10 @@ impl Sink for SqlSink {
         Ok(all.into_iter().filter(schema::Listed::holds_rows).map(|listed| Table::named(listed.name)).collect())
     }
 
-    async fn open(&self, table: &Table) -> Result<bool, SinkError> {
+    async fn open(&self, table: &Table) -> Result<Opened, SinkError> {
         let mut transaction = self.pool.begin(self.dialect.begin_schema_change).await?;
-        schema::open(&mut *transaction, self.dialect, table).await?;
-        let any =
-            transaction.collect(&format!("SELECT 1 FROM {} LIMIT 1", quote(table)), &Batch::unit(), |_| Ok(())).await?;
-        transaction.commit().await.map(|()| !any.is_empty())
+        let opened = table::open(&mut *transaction, self.dialect, table).await?;
+        transaction.commit().await.map(|()| opened)
     }
 
     async fn entries(&self, table: &Table, names: &[String]) -> Result<Vec<Entry>, SinkError> {
@@ -74,23 +106,22 @@ impl Sink for SqlSink {
     }
 
     async fn rows(&self, table: &Table, ids: &[Id], max_bytes: usize) -> Result<Vec<Row>, SinkError> {
-        let text = &self.dialect.text;
+        let (shape, mut room) = (Shape::of(self.dialect, table), max_bytes);
+        let (name, join, selection) = (quote(&table.name), shape.join(), shape.selection());
+        let (values, nulls) =
+            (selection.iter().map(|it| format!(", {it}")).collect::<String>(), ", NULL".repeat(selection.len()));
         // One statement sees one state of both tables. SQLite takes CROSS JOIN as the order of its loops.
         let sql = format!(
-            "SELECT t.id, t._deltaline, CAST(t.doc AS text) FROM {BATCH} CROSS JOIN {} AS t WHERE t.id = u.id UNION ALL \
-             SELECT t.id, t._deltaline, '' FROM {BATCH} CROSS JOIN {TOMBSTONES} AS t WHERE t.target = u.target AND t.id = u.id",
-            quote(table)
+            "SELECT u.id, t._deltaline, 'live'{values} FROM {BATCH} CROSS JOIN {name} AS t WHERE {join} UNION ALL \
+             SELECT u.id, t._deltaline, NULL{nulls} FROM {BATCH} CROSS JOIN {TOMBSTONES} AS t \
+             WHERE t.target = u.target AND t.id = u.id"
         );
-        let (batch, mut room) =
-            (Batch::over(ids).target(table).text("id", |id| (text.store)(id.as_str())).end(), max_bytes);
-        self.read(&sql, &batch, |row| {
-            let doc = row.text(2)?;
-            room = room.checked_sub(doc.len()).ok_or(SinkError::TooLarge)?;
-            Ok(Row {
-                id: Id::from_stored(&(text.load)(row.text(0)?)),
-                bookkeeping: Bookkeeping::from_bytes(row.bytes(1)?)?,
-                doc: (!doc.is_empty()).then(|| Document::from_stored(&(text.load_json)(doc))),
-            })
+        self.read(&sql, &shape.keys(ids.iter())?, |row| {
+            let (bookkeeping, doc) = (row.bytes(1)?, row.optional_text(2)?.map(|_| shape.read(row, 3)).transpose()?);
+            let bytes = bookkeeping.len() + doc.as_ref().map_or(0, |doc| doc.as_str().len());
+            room = room.checked_sub(bytes).ok_or(SinkError::TooLarge)?;
+            let id = Id::from_stored(&(self.dialect.text.load)(row.text(0)?));
+            Ok(Row { id, bookkeeping: Bookkeeping::from_bytes(bookkeeping)?, doc })
         })
         .await
     }
@@ -107,17 +138,12 @@ impl Sink for SqlSink {
     }
 
     async fn sweep(&self, table: &Table, below: &[Position; Lane::COUNT]) -> Result<u64, SinkError> {
-        let floors: Vec<u8> = below.iter().flat_map(|position| position.to_bytes()).collect();
-        let batch = Batch::over(&[()]).target(table).bytes("floors", |()| floors.clone()).end();
-        let (lane, reach) = ((self.dialect.byte_at)("_deltaline", Bookkeeping::LANE_BYTE), Bookkeeping::REACH_BYTES);
-        let (start, length) = (reach.start + 1, reach.len());
-        let is_below = format!(
-            "substr(_deltaline, {start}, {length}) < substr((SELECT floors FROM {BATCH}), {lane} * {length} + 1, {length})"
-        );
+        let (is_below, batch) = self.is_below(table, below);
         let of_table = |side| format!("DELETE FROM {side} WHERE target = (SELECT target FROM {BATCH}) AND {is_below}");
         let mut transaction = self.pool.begin(self.dialect.begin_scan).await?;
-        let removed = transaction.execute(&format!("DELETE FROM {} WHERE {is_below}", quote(table)), &batch).await?
-            + transaction.execute(&of_table(TOMBSTONES), &batch).await?;
+        let removed =
+            transaction.execute(&format!("DELETE FROM {} WHERE {is_below}", quote(&table.name)), &batch).await?
+                + transaction.execute(&of_table(TOMBSTONES), &batch).await?;
         transaction.execute(&of_table(INCOMPLETE), &batch).await?;
         transaction.commit().await.map(|()| removed)
     }
@@ -141,7 +167,7 @@ impl Sink for SqlSink {
         };
         let batch = Batch::over(letters)
             .text("id", |letter| letter.id.as_str().into())
-            .text("target", |letter| letter.table.as_ref().map_or("", |table| &table.name).into())
+            .text("target", |letter| letter.table.as_deref().unwrap_or_default().into())
             .text("reason", |letter| store(&letter.reason))
             .text("message_key", |letter| store(letter.record.key.as_deref().unwrap_or_default()))
             .text("headers", |letter| headers(letter).into())

@@ -11,24 +11,24 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Connection, Connector};
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     connector: Box<dyn Connector>,
     idle: Mutex<Vec<Box<dyn Connection>>>,
     slots: Semaphore,
 }
 
-pub(super) struct Transaction<'a> {
+pub(crate) struct Transaction<'a> {
     pool: &'a Pool,
     connection: Box<dyn Connection>,
     _slot: SemaphorePermit<'a>,
 }
 
 impl Pool {
-    pub(super) fn new(connector: impl Connector, size: usize) -> Self {
+    pub(crate) fn new(connector: impl Connector, size: usize) -> Self {
         Self { connector: Box::new(connector), idle: Mutex::default(), slots: Semaphore::new(size) }
     }
 
-    pub(super) async fn begin(&self, begin: &str) -> Result<Transaction<'_>, SinkError> {
+    pub(crate) async fn begin(&self, begin: &str) -> Result<Transaction<'_>, SinkError> {
         let slot = self.slots.acquire().await.expect("the semaphore is never closed");
         let idle = self.idle().pop();
         // A server or a firewall may have closed an idle connection, which is no outage.
@@ -48,18 +48,21 @@ impl Pool {
 }
 
 impl Transaction<'_> {
-    pub(super) async fn commit(self) -> Result<(), SinkError> {
+    pub(crate) async fn commit(self) -> Result<(), SinkError> {
         self.end("COMMIT").await
     }
 
-    pub(super) async fn roll_back(self) -> Result<(), SinkError> {
+    pub(crate) async fn roll_back(self) -> Result<(), SinkError> {
         self.end("ROLLBACK").await
     }
 
     async fn end(mut self, sql: &str) -> Result<(), SinkError> {
-        self.connection.script(sql).await?;
+        self.connection.script(sql).await.map(|()| self.give_back())
+    }
+
+    /// For a connection that is in no transaction any more.
+    pub(crate) fn give_back(self) {
         self.pool.idle().push(self.connection);
-        Ok(())
     }
 }
 

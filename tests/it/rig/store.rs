@@ -57,7 +57,7 @@ impl Store {
 
     /// Starts a worker in this process.
     pub async fn feed(&self, config: Config) -> Result<Feed> {
-        Ok(Feed::start(Worker::new(deltaline_sinks::connect(&self.url().into()).await?, config)))
+        Ok(Feed::start(Worker::new(deltaline_sinks::connect(self.url()).await?, config)))
     }
 
     /// Runs a new worker over these messages.

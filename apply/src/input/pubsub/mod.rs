@@ -2,6 +2,7 @@
 
 mod subscription;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -59,13 +60,19 @@ pub struct PubSubInput {
 impl PubSubInput {
     /// Checks that each subscription exists and keeps order, and starts to receive.
     pub async fn connect(endpoint: &Endpoint, subscriptions: &[PubSubName]) -> Result<Self, InputError> {
+        let mut topics = Vec::new();
         for subscription in subscriptions {
-            subscription::check(endpoint, subscription).await?;
+            topics.push(subscription::check(endpoint, subscription).await?);
         }
         let (sender, deliveries) = mpsc::channel(16);
         let (mut streams, closing) = (JoinSet::new(), CancellationToken::new());
-        for name in subscriptions.iter().flat_map(|name| [name; STREAMS]) {
-            let stream = Stream { endpoint: endpoint.clone(), name: name.clone(), deliveries: sender.clone() };
+        for (name, topic) in subscriptions.iter().zip(&topics).flat_map(|pair| [pair; STREAMS]) {
+            let stream = Stream {
+                endpoint: endpoint.clone(),
+                name: name.clone(),
+                topic: topic.clone(),
+                deliveries: sender.clone(),
+            };
             streams.spawn(stream.run(closing.clone()));
         }
         Ok(Self { deliveries, streams, closing })
@@ -99,6 +106,8 @@ impl Input for PubSubInput {
 struct Stream {
     endpoint: Endpoint,
     name: PubSubName,
+    /// Flattened records and outbox messages have no other name for their table.
+    topic: Option<Arc<str>>,
     deliveries: mpsc::Sender<Result<Delivery, InputError>>,
 }
 
@@ -132,7 +141,12 @@ impl Stream {
                 };
                 pauses = crate::pauses();
                 let key = Some(message.ordering_key).filter(|key| !key.is_empty());
-                let record = Record { key, value: message.data, headers: message.attributes.into_iter().collect() };
+                let record = Record {
+                    destination: self.topic.clone(),
+                    key,
+                    value: message.data,
+                    headers: message.attributes.into_iter().collect(),
+                };
                 let delivery = Delivery { record, ack: Some(Box::new(|| handler.ack())) };
                 if self.deliveries.send(Ok(delivery)).await.is_err() {
                     return Ok(());

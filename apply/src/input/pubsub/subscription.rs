@@ -1,5 +1,6 @@
 //! Creates subscriptions, and checks them before anything is received.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use deltaline_envelope::{Endpoint, PubSubName};
@@ -35,20 +36,23 @@ pub async fn create_subscription(
     keeps_order(name, &existing).map(|()| false)
 }
 
-pub(super) async fn check(endpoint: &Endpoint, name: &PubSubName) -> Result<(), InputError> {
+/// Gives the name of its topic, if the user may see that.
+pub(super) async fn check(endpoint: &Endpoint, name: &PubSubName) -> Result<Option<Arc<str>>, InputError> {
     if name.is_template() {
         return Err(InputError(format!("{name} has a placeholder; name each subscription in full")));
     }
     let error = match admin(endpoint).await?.get_subscription().set_subscription(name.subscription_path()).send().await
     {
-        Ok(subscription) => return keeps_order(name, &subscription),
+        Ok(subscription) => {
+            return keeps_order(name, &subscription).map(|()| subscription.topic.rsplit('/').next().map(Arc::from));
+        }
         Err(error) => error,
     };
     Err(InputError(match code(&error) {
         Some(Code::NotFound) => format!("the subscription {name} does not exist; create it with `deltaline setup`"),
         Some(Code::PermissionDenied) => {
             tracing::warn!(subscription = %name, "not allowed to check that it is ordered; roles/pubsub.viewer would allow it");
-            return Ok(());
+            return Ok(None);
         }
         _ => format!("cannot reach {endpoint}: {error}; check its address and the credentials"),
     }))

@@ -1,5 +1,7 @@
 //! The SQLite sink.
 
+mod columns;
+
 use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
@@ -12,10 +14,11 @@ use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Row, Sqlite, SqliteConnection};
 
-use crate::sql::{Batch, Cells, Column, Connection, Connector, Dialect, EachRow, SqlSink, TextRule};
+use crate::sql::{Batch, Cells, Connection, Connector, Dialect, EachRow, SqlSink, TextRule, Values};
 
 /// A batch is passed in runs of a power of two, up to this, so that few statements are ever prepared.
 const ROWS_PER_STATEMENT: usize = 256;
+const MAX_VARIABLES: usize = 32_766;
 
 static DIALECT: Dialect = Dialect {
     // SQLite has one writer at a time, and those that wait for it sleep and poll.
@@ -40,6 +43,10 @@ static DIALECT: Dialect = Dialect {
     longest_name: usize::MAX,
     reserved_prefix: Some("sqlite_"),
     names_ignore_case: true,
+    no_bytes: "x''",
+    insert_as_given: "",
+    more_schema: "",
+    columns: columns::COLUMNS,
     text: TextRule { store: unchanged, load: unchanged, store_json: unchanged, load_json: unchanged },
 };
 
@@ -97,14 +104,14 @@ impl Connection for SqliteConnection {
 
     async fn execute(&mut self, sql: &str, batch: &Batch<'_>) -> Result<u64, SinkError> {
         let mut changed = 0;
-        for rows in runs(batch.rows) {
+        for rows in runs(batch) {
             changed += statement(sql, batch, rows).execute(&mut *self).await.map_err(sort)?.rows_affected();
         }
         Ok(changed)
     }
 
     async fn query(&mut self, sql: &str, batch: &Batch<'_>, each: &mut EachRow<'_>) -> Result<(), SinkError> {
-        for rows in runs(batch.rows) {
+        for rows in runs(batch) {
             let mut found = statement(sql, batch, rows).fetch(&mut *self);
             while let Some(row) = found.try_next().await.map_err(sort)? {
                 each(&row)?;
@@ -114,10 +121,9 @@ impl Connection for SqliteConnection {
     }
 }
 
-fn runs(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    let run_from = move |start: usize| {
-        (start < rows).then(|| start..start + (1 << (rows - start).min(ROWS_PER_STATEMENT).ilog2()))
-    };
+fn runs(batch: &Batch<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (rows, most) = (batch.rows, ROWS_PER_STATEMENT.min(MAX_VARIABLES / batch.columns.len()));
+    let run_from = move |start: usize| (start < rows).then(|| start..start + (1 << (rows - start).min(most).ilog2()));
     std::iter::successors(run_from(0), move |run| run_from(run.end))
 }
 
@@ -127,20 +133,21 @@ fn statement(sql: &str, batch: &Batch<'_>, rows: Range<usize>) -> Query<'static,
         sqlx::query(AssertSqlSafe(batch.statement(&format!("VALUES {}", vec![&*row; rows.len()].join(",")), sql)));
     let cells = rows.flat_map(|row| batch.columns.iter().map(move |(_, column)| (row, column)));
     cells.fold(query, |query, (row, column)| match column {
-        Column::Constant(text) => query.bind(text),
-        Column::Text(values) => query.bind(&*values[row]),
-        Column::Bytes(values) => query.bind(&values[row]),
-        Column::Integer(values) => query.bind(values[row]),
+        Values::Constant(text) => query.bind(text),
+        Values::Text(values) => query.bind(&*values[row]),
+        Values::Nullable(values) => query.bind(&values[row]),
+        Values::Bytes(values) => query.bind(&values[row]),
+        Values::Integer(values) => query.bind(values[row]),
     })
 }
 
 impl Cells for SqliteRow {
-    fn text(&self, index: usize) -> Result<&str, SinkError> {
+    fn optional_text(&self, index: usize) -> Result<Option<&str>, SinkError> {
         self.try_get(index).map_err(sort)
     }
 
     fn bytes(&self, index: usize) -> Result<&[u8], SinkError> {
-        self.try_get(index).map_err(sort)
+        self.try_get(index).map(Option::unwrap_or_default).map_err(sort)
     }
 
     fn integer(&self, index: usize) -> Result<i64, SinkError> {

@@ -1,0 +1,51 @@
+//! What all stages of one worker share.
+
+use std::sync::Arc;
+
+use deltaline_envelope::{Decoder, Document, Namespace, Options};
+use tokio::sync::Notify;
+
+use crate::handler::Reactor;
+use crate::store::Store;
+use crate::{Config, Source};
+
+/// Gives what a plain query shows of a whole document, or `None` to show nothing.
+pub(crate) type Reshape = dyn Fn(&Namespace, &Document) -> Option<Document> + Send + Sync;
+
+pub(crate) struct Context {
+    pub(crate) store: Store,
+    pub(crate) config: Config,
+    pub(crate) decoding: Arc<Options>,
+    pub(crate) source: Option<Box<dyn Source>>,
+    /// Set if changes go to handlers. The sink then holds only their bases.
+    pub(crate) reactor: Option<Box<dyn Reactor>>,
+    pub(crate) reshape: Option<Box<Reshape>>,
+    /// Whether a message that is handed back comes again.
+    pub(crate) redelivers: bool,
+    /// Wakes the upkeep.
+    pub(crate) upkeep: Notify,
+}
+
+impl Context {
+    pub(crate) fn decoder(&self) -> Decoder {
+        Decoder::new(self.decoding.clone())
+    }
+
+    pub(crate) fn table_name(&self, namespace: &Namespace) -> String {
+        let configured = || self.config.tables.get(namespace)?.name.clone();
+        match &self.reactor {
+            Some(reactor) => reactor.table_name(namespace),
+            None => configured().unwrap_or_else(|| namespace.collection().into()),
+        }
+    }
+
+    pub(crate) fn wants(&self, namespace: &Namespace) -> bool {
+        self.config.tables.get(namespace).is_none_or(|table| !table.ignore)
+            && self.reactor.as_ref().is_none_or(|reactor| reactor.handles(namespace))
+    }
+
+    /// Whether SQL rows land in typed columns. Bases and reshaped rows are documents.
+    pub(crate) fn has_columns(&self) -> bool {
+        self.reactor.is_none() && self.reshape.is_none()
+    }
+}

@@ -1,0 +1,184 @@
+//! Tells what a record is, and reads it: our envelopes, and whatever stock Debezium sends.
+
+mod envelope;
+mod error;
+pub(crate) mod fields;
+mod flattened;
+mod mongodb;
+mod outbox;
+mod row;
+mod signal;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+pub use error::DecodeError;
+pub use fields::MAX_COLUMNS;
+pub use outbox::OUTBOX;
+pub use row::{RowEvent, Types};
+
+use crate::column::schema::Schemas;
+use crate::{Change, Namespace, Record, Stamp};
+use envelope::Envelope;
+use fields::Fields;
+
+/// The largest envelope that is read. Escaping can swell a 16 MB document to about half of this.
+pub const MAX_ENVELOPE_BYTES: usize = 256 << 20;
+
+/// What a decoder cannot tell from the records themselves.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The fields that make the key of a change that comes without one.
+    pub key: Vec<String>,
+    /// The same, for single collections.
+    pub keys: BTreeMap<Namespace, Vec<String>>,
+    /// Whether a MongoDB update whose `after` has no `_id` holds the changed fields, and is applied as a delta.
+    pub partial_after: bool,
+    /// Whether to read each change's [`Details`](crate::Details).
+    pub details: bool,
+}
+
+impl Options {
+    fn key_of(&self, namespace: &Namespace) -> &[String] {
+        self.keys.get(namespace).unwrap_or(&self.key)
+    }
+}
+
+/// What a record turned out to be.
+pub enum Decoded<'a> {
+    /// A change to a MongoDB document, or an outbox message.
+    Change(Namespace, Reading),
+    /// A change to a row of a SQL table, which cannot be read further without its columns' types.
+    Row(Box<RowEvent<'a>>),
+    /// Every row of the table that is older than this stamp is gone.
+    Truncate(Namespace, Stamp),
+    /// No change at all.
+    Notice(Notice),
+}
+
+/// A change whose key could be read, though perhaps not its body.
+pub struct Reading {
+    /// With a body of [`Body::Lost`](crate::Body) if there is damage.
+    pub change: Change,
+    /// Why the body could not be read.
+    pub damage: Option<DecodeError>,
+}
+
+/// The records that are counted and never land as rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Notice {
+    /// An empty record after a delete, for Kafka's compaction.
+    Tombstone,
+    /// A heartbeat, or a row of a heartbeat table.
+    Heartbeat,
+    /// The BEGIN or END of a transaction.
+    Transaction,
+    /// DDL.
+    SchemaChange,
+    /// A row of a signal table.
+    Signal,
+    /// A Postgres logical decoding message.
+    LogMessage,
+    /// A change of a collection that the worker was told to leave out, or has no handler for.
+    Unwanted,
+}
+
+/// Reads records. It remembers the schemas that it has seen, and nothing else.
+pub struct Decoder {
+    options: Arc<Options>,
+    schemas: Schemas,
+}
+
+impl Decoder {
+    /// A decoder with these options.
+    pub fn new(options: Arc<Options>) -> Self {
+        Self { options, schemas: Schemas::default() }
+    }
+
+    /// Recognises each record by itself, with or without the schema wrapper.
+    pub fn decode<'a>(&mut self, record: &'a Record) -> Result<Decoded<'a>, DecodeError> {
+        if record.value.len() > MAX_ENVELOPE_BYTES {
+            return Err(DecodeError::TooLarge);
+        }
+        let text = simdutf8::basic::from_utf8(&record.value)
+            .map_err(|_| DecodeError::Json { part: "message", problem: "it is not UTF-8".into() })?;
+        // Looking for the wrapper costs a pass, so that is done first only where it is likely.
+        let wrapper = text.starts_with(r#"{"schema""#).then(|| Fields::parse(text).ok()?.as_wrapper()).flatten();
+        match wrapper {
+            Some((schema, payload)) => self.payload(record, payload, schema, true),
+            None => self.payload(record, text, None, false),
+        }
+    }
+
+    fn payload<'a>(
+        &mut self,
+        record: &'a Record,
+        text: &'a str,
+        schema: Option<&'a RawValue>,
+        unwrapped: bool,
+    ) -> Result<Decoded<'a>, DecodeError> {
+        let not_an_envelope = match serde_json::from_str::<Envelope<'a>>(text) {
+            Ok(envelope) => return self.envelope(record, &envelope, schema),
+            Err(error) => DecodeError::json("envelope", &error),
+        };
+        let fields = Fields::parse(text).ok();
+        if let Some((schema, payload)) = fields.as_ref().and_then(Fields::as_wrapper).filter(|_| !unwrapped) {
+            return self.payload(record, payload, schema, true);
+        }
+        if let Some(message) = outbox::read(record, text)? {
+            return Ok(message);
+        }
+        let Some(fields) = fields else {
+            return if matches!(text.trim(), "" | "null") {
+                Ok(Decoded::Notice(Notice::Tombstone))
+            } else {
+                Err(not_an_envelope)
+            };
+        };
+        let has = |names: &[&str]| names.iter().all(|name| fields.has(name));
+        if fields.0.len() == 1 && has(&["ts_ms"]) {
+            Ok(Decoded::Notice(Notice::Heartbeat))
+        } else if has(&["status", "id", "event_count", "data_collections"]) {
+            Ok(Decoded::Notice(Notice::Transaction))
+        } else if has(&["source", "databaseName", "ddl"]) {
+            Ok(Decoded::Notice(Notice::SchemaChange))
+        } else if has(&["op"]) && (has(&["after"]) || has(&["before"])) && !has(&["__op"]) {
+            Err(not_an_envelope)
+        } else {
+            let schema = schema.map(|schema| self.schemas.columns(schema, None)).transpose()?;
+            flattened::read(record, fields, schema, &self.options).map(signal::filter_row)
+        }
+    }
+
+    fn envelope<'a>(
+        &mut self,
+        record: &'a Record,
+        envelope: &Envelope<'a>,
+        schema: Option<&RawValue>,
+    ) -> Result<Decoded<'a>, DecodeError> {
+        match envelope.op.0.as_ref() {
+            "m" => Ok(Decoded::Notice(Notice::LogMessage)),
+            "t" => Ok(Decoded::Truncate(envelope.namespace(record)?, envelope.stamp(record))),
+            _ if envelope.is_mongodb() => mongodb::read(record, envelope, &self.options),
+            _ => {
+                let schema = schema.map(|schema| self.schemas.columns(schema, Some("after"))).transpose()?;
+                row::read(record, envelope, schema, &self.options).map(signal::filter_row)
+            }
+        }
+    }
+}
+
+/// A hash of several texts, which keeps them apart.
+pub(crate) fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    parts
+        .into_iter()
+        .fold(0, |so_far, part| xxhash_rust::xxh3::xxh3_128_with_seed(part, so_far as u64) ^ so_far.rotate_left(1))
+}
+
+fn short_hash(text: &str) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
+}
