@@ -2,6 +2,8 @@
 
 mod bookkeeping;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use deltaline_envelope::{ColumnType, Document, Id, Key, Lane, Position, Record};
 
@@ -11,7 +13,7 @@ pub(crate) use bookkeeping::{Flaws, History, Notes};
 /// Storage for rows, their bookkeeping and dead letters. Any call may be cancelled, and is then made again.
 #[async_trait]
 pub trait Sink: Send + Sync + 'static {
-    /// The tables that [`Sink::open`] has created and that still exist.
+    /// The tables that [`Sink::open`] has created and that still exist, each with its name and schema.
     async fn tables(&self) -> Result<Vec<Table>, SinkError>;
 
     /// Creates the table unless it exists, adds the columns that it lacks, and gives a type to those that had none. A
@@ -38,6 +40,38 @@ pub trait Sink: Send + Sync + 'static {
 
     /// Keeps dead letters, but for those whose id it has already.
     async fn bury(&self, letters: &[DeadLetter]) -> Result<(), SinkError>;
+
+    /// Up to `limit` live rows of a table of documents, in the sink's order of ids, starting after `after`. Only
+    /// columns from paths, hidden fields and soft deletes need it.
+    async fn scan(&self, table: &Table, after: Option<&Id>, limit: usize) -> Result<Vec<(Id, Bookkeeping)>, SinkError> {
+        let _ = (after, limit);
+        Err(SinkError::Fatal(format!("this sink cannot list the rows of {:?}, which its settings need", table.name)))
+    }
+
+    /// Up to `limit` tombstones that were written at least `age` ago and are not incomplete. A sink that gives none
+    /// keeps its tombstones for ever.
+    async fn old_tombstones(&self, table: &Table, age: Duration, limit: usize) -> Result<Vec<Row>, SinkError> {
+        let _ = (table, age, limit);
+        Ok(Vec::new())
+    }
+
+    /// Removes those of the tombstones that are still as given. Their horizon has been stored before.
+    async fn purge(&self, table: &Table, tombstones: &[Row]) -> Result<(), SinkError> {
+        let _ = (table, tombstones);
+        Ok(())
+    }
+
+    /// How many live rows are stored but cannot be queried, as when a search index's mapping refuses them.
+    async fn unindexed(&self, table: &Table) -> Result<u64, SinkError> {
+        let _ = table;
+        Ok(0)
+    }
+
+    /// Whether a commit notices that a row is not as it expects. If not, bases are never taken from the cache, and the
+    /// sink must let the row with the higher [`Bookkeeping::reach`] win.
+    fn is_conditional(&self) -> bool {
+        true
+    }
 }
 
 impl<S: Sink> From<S> for Box<dyn Sink> {
@@ -73,17 +107,27 @@ pub enum SinkError {
 pub struct Table {
     /// Any text. It must stay a name, and never become SQL or part of a URL's structure.
     pub name: String,
+    /// The schema, database or other group that it belongs to, if not the sink's own. Any text.
+    pub schema: Option<String>,
+    /// Whether a table of documents that the user made may be written. One for a SQL source always may.
+    pub may_exist: bool,
     /// For a SQL source, the columns of its primary key. [`Id::key_values`] gives their values. Empty for documents.
     pub key: Vec<String>,
-    /// For a SQL source, the columns to write, those of the key among them. Each row's document has a field for each;
-    /// one that it lacks is null. A sink may also keep such rows as documents, and ignore both of these.
+    /// The typed columns to write. For a SQL source the key's are among them, and their values are the fields of each
+    /// row's document, or of its [`RowWrite::values`] where it has those. For documents they stand beside `id` and
+    /// `doc`, and come from [`RowWrite::values`] alone. A field that is missing is null.
     pub columns: Vec<Column>,
 }
 
 impl Table {
     /// The table of documents with this name.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), key: Vec::new(), columns: Vec::new() }
+        Self { name: name.into(), schema: None, may_exist: false, key: Vec::new(), columns: Vec::new() }
+    }
+
+    /// `SCHEMA.NAME`, or the name alone. No two tables of a sink may share it.
+    pub fn full_name(&self) -> String {
+        self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
     }
 }
 
@@ -111,7 +155,7 @@ impl Column {
 pub struct Opened {
     /// Whether the table has a live row.
     pub has_rows: bool,
-    /// For a table with a [`Table::key`], all the columns that it now has.
+    /// All the typed columns that it now has: not `id`, `doc` or the sink's own.
     pub columns: Vec<Column>,
 }
 
@@ -180,6 +224,9 @@ pub struct RowWrite {
     /// What must be stored now, or `None` if nothing must be. Comparing the bookkeeping, or its first
     /// [`Bookkeeping::VERSION_BYTES`], is enough.
     pub replaces: Option<Row>,
+    /// An object of the values that the worker has computed for [`Table::columns`], in the forms that [`ColumnType`]
+    /// gives. They are never read back.
+    pub values: Option<Document>,
     /// What [`Sink::incomplete`] gives for the row while it is incomplete.
     pub key: Key,
 }
@@ -189,7 +236,7 @@ pub struct RowWrite {
 pub struct DeadLetter {
     /// A hash of the message, so that a duplicate is kept once.
     pub id: String,
-    /// The table that it was meant for, if that is known.
+    /// The [`Table::full_name`] of the table that it was meant for, if that is known.
     pub table: Option<String>,
     /// Why it failed.
     pub reason: String,

@@ -134,7 +134,7 @@ impl<'a> Plan<'a> {
                 if let Some(reshape) = &context.reshape {
                     show(&mut row, &first.target.namespace, reshape);
                 }
-                folded.commit.rows.push(RowWrite { row, replaces, key: change.key.clone() });
+                folded.commit.rows.push(RowWrite { row, replaces, values: None, key: change.key.clone() });
             }
         }
         for (lane, state) in self.lanes {
