@@ -142,6 +142,9 @@ pub struct Landing {
     /// How many batches are written at once [default: 4]
     #[arg(long, value_name = "COUNT")]
     pub writers: Option<NonZeroU8>,
+    /// How long a deleted row's tombstone is kept. It must outlast Pub/Sub's retention [default: 35]
+    #[arg(long, value_name = "DAYS")]
+    pub tombstone_days: Option<u16>,
     /// The bound on cached documents [default: 256]
     #[arg(long, value_name = "MEGABYTES")]
     pub cache_mb: Option<u32>,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
-use deltaline_apply::TableConfig;
+use deltaline_apply::{PathColumn, TableConfig};
 use deltaline_envelope::Namespace;
 use toml::Value;
 
@@ -80,14 +80,19 @@ fn read(path: &Path, keys: &BTreeMap<String, bool>) -> anyhow::Result<File> {
         match (keys.get(&key), value) {
             (None, Value::Table(tables)) if key == TABLES => file.tables = table_configs(tables)?,
             (None, _) => bail!("unknown key `{}`; {}", shown(&written), hint(&key, keys)),
-            (Some(true), Value::Array(values)) => {
-                let values = values.into_iter().map(|value| scalar(&key, value)).collect::<Result<_, _>>()?;
-                file.settings.insert(key, values);
-            }
+            (Some(true), values) => _ = file.settings.insert(key.clone(), list(&key, values)?),
             (Some(_), value) => _ = file.settings.insert(key.clone(), vec![scalar(&key, value)?]),
         }
     }
     Ok(file)
+}
+
+/// One value counts as a list of one.
+fn list(key: &str, value: Value) -> anyhow::Result<Vec<String>> {
+    match value {
+        Value::Array(values) => values.into_iter().map(|value| scalar(key, value)).collect(),
+        value => Ok(vec![scalar(key, value)?]),
+    }
 }
 
 fn scalar(key: &str, value: Value) -> anyhow::Result<String> {
@@ -113,24 +118,47 @@ fn table_config(settings: toml::Table) -> anyhow::Result<TableConfig> {
     for (key, value) in settings {
         match (key.to_lowercase().as_str(), value) {
             ("name", Value::String(name)) => config.name = Some(name),
-            ("ignore", Value::Boolean(ignore)) => config.ignore = ignore,
-            ("key", Value::String(field)) => config.key = Some(vec![field]),
-            ("key", Value::Array(fields)) => {
-                config.key = Some(fields.into_iter().map(|it| scalar(&key, it)).collect::<Result<_, _>>()?)
+            ("schema", Value::String(schema)) => config.schema = Some(schema),
+            ("existing", Value::Boolean(existing)) => config.existing = existing,
+            ("soft_deletes" | "soft-deletes", Value::Boolean(soft)) => config.soft_deletes = soft,
+            ("exclude", paths) => config.exclude = list(&key, paths)?,
+            ("mask", paths) => config.mask = list(&key, paths)?,
+            ("columns", Value::Table(columns)) => {
+                for (name, column) in columns {
+                    config.columns.insert(name.clone(), path_column(&name, &column)?);
+                }
             }
+            ("ignore", Value::Boolean(ignore)) => config.ignore = ignore,
+            ("key", fields) => config.key = Some(list(&key, fields)?),
             ("types", Value::Table(types)) => {
                 for (column, kind) in types {
                     config.types.insert(column.clone(), scalar(&column, kind)?.parse()?);
                 }
             }
             _ => bail!(
-                "`{}` is unknown or has the wrong type; the keys are name = \"…\", key = [\"…\"], ignore = true and \
-                 types = {{ COLUMN = \"TYPE\" }}",
+                "`{}` is unknown or has the wrong type; the keys are name, schema, existing, columns, exclude, mask, \
+                 soft_deletes, key, types and ignore",
                 shown(&key)
             ),
         }
     }
     Ok(config)
+}
+
+/// `{ path = "amount.total", type = "decimal" }`. Without a path, the column's name is it.
+fn path_column(name: &str, column: &Value) -> anyhow::Result<PathColumn> {
+    let (mut path, mut kind) = (name, column.as_str());
+    for (key, value) in column.as_table().into_iter().flatten() {
+        match (key.to_lowercase().as_str(), value.as_str()) {
+            ("path", Some(text)) => path = text,
+            ("type", Some(text)) => kind = Some(text),
+            _ => bail!("the column {name:?} has the key `{key}`, and takes only the strings `path` and `type`"),
+        }
+    }
+    Ok(PathColumn {
+        path: path.into(),
+        kind: kind.with_context(|| format!("the column {name:?} needs a `type`"))?.parse()?,
+    })
 }
 
 fn hint(key: &str, keys: &BTreeMap<String, bool>) -> String {

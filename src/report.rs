@@ -88,6 +88,7 @@ pub fn producer_line(status: &deltaline_producer::Status) {
 pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
     let deltaline_apply::Status { applied, skipped, refetched, swept, conflicts, dead_letters, .. } = status;
     let (incomplete_rows, broken_lanes) = (status.incomplete_rows, status.broken_lanes);
+    let [misfits, unindexed_rows] = [status.misfits, status.unindexed_rows].map(|count| (count > 0).then_some(count));
     let not_changes = (!status.notices.is_empty()).then(|| tracing::field::debug(&status.notices));
     tracing::info!(
         applied,
@@ -98,6 +99,8 @@ pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
         dead_letters,
         incomplete_rows,
         broken_lanes,
+        misfits,
+        unindexed_rows,
         not_changes,
         "{message}"
     );

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU8, NonZeroU32};
 use std::time::Duration;
 
-use deltaline_envelope::{ColumnSpec, Namespace, Options, Origin};
+use deltaline_envelope::{ColumnSpec, ColumnType, Namespace, Options, Origin};
 
 /// A worker's settings. The defaults are safe.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct Config {
     pub queue_bytes: NonZeroU32,
     /// How long a lane's later messages wait for a missing one before that is a break. It must outlast a lease.
     pub gap_wait: Duration,
+    /// How long a tombstone is kept. It must outlast the subscription's retention, which is 31 days at most.
+    pub tombstone_retention: Duration,
     /// End once everything is committed and no change has come for this long.
     pub exit_when_idle: Option<Duration>,
     /// How long a shutdown waits for the sink.
@@ -42,12 +44,33 @@ pub struct Config {
 pub struct TableConfig {
     /// Its table in the sink, if that is not to have its own name.
     pub name: Option<String>,
+    /// The schema of that table, if not the sink's own.
+    pub schema: Option<String>,
+    /// Whether that table may be one that the user has made for documents. Rows that the source lacks are removed.
+    pub existing: bool,
+    /// Typed columns beside a document, by name.
+    pub columns: BTreeMap<String, PathColumn>,
+    /// Fields or columns that are never stored.
+    pub exclude: Vec<String>,
+    /// Fields or columns that are stored as `"***"`.
+    pub mask: Vec<String>,
+    /// Whether a deleted row stays, with its last state and a time in the column `_deleted_at`.
+    pub soft_deletes: bool,
     /// Takes the place of [`Config::key`].
     pub key: Option<Vec<String>>,
     /// The types of columns that come without a schema.
     pub types: BTreeMap<String, ColumnSpec>,
     /// Whether its changes are counted and left out.
     pub ignore: bool,
+}
+
+/// A typed column that is taken from a document. A value that it cannot hold exactly becomes null, and is counted.
+#[derive(Clone, Debug)]
+pub struct PathColumn {
+    /// Names and array indexes, joined by dots.
+    pub path: String,
+    /// Its type.
+    pub kind: ColumnType,
 }
 
 impl Default for Config {
@@ -63,6 +86,7 @@ impl Default for Config {
             cache_bytes: 256 << 20,
             queue_bytes: const { NonZeroU32::new(48 << 20).unwrap() },
             gap_wait: Duration::from_secs(60),
+            tombstone_retention: Duration::from_secs(35 * 24 * 3600),
             exit_when_idle: None,
             drain: Duration::from_secs(10),
         }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use deltaline_envelope::{Decoder, Document, Namespace, Options};
+use deltaline_envelope::{Decoder, Document, Namespace, Options, Redaction};
 use tokio::sync::Notify;
 
 use crate::handler::Reactor;
+use crate::shaping::Shaping;
+use crate::sink::Table;
 use crate::store::Store;
-use crate::{Config, Source};
+use crate::{Config, Source, TableConfig};
 
 /// Gives what a plain query shows of a whole document, or `None` to show nothing.
 pub(crate) type Reshape = dyn Fn(&Namespace, &Document) -> Option<Document> + Send + Sync;
@@ -31,12 +33,25 @@ impl Context {
         Decoder::new(self.decoding.clone())
     }
 
-    pub(crate) fn table_name(&self, namespace: &Namespace) -> String {
-        let configured = || self.config.tables.get(namespace)?.name.clone();
-        match &self.reactor {
-            Some(reactor) => reactor.table_name(namespace),
-            None => configured().unwrap_or_else(|| namespace.collection().into()),
+    /// A collection's table, with no columns yet.
+    pub(crate) fn table(&self, namespace: &Namespace) -> Table {
+        match (&self.reactor, self.config.tables.get(namespace)) {
+            (Some(reactor), _) => Table::named(reactor.table_name(namespace)),
+            (None, Some(TableConfig { name, schema, existing, .. })) => {
+                let named = Table::named(name.as_deref().unwrap_or(namespace.collection()));
+                Table { schema: schema.clone(), may_exist: *existing, ..named }
+            }
+            (None, None) => Table::named(namespace.collection()),
         }
+    }
+
+    pub(crate) fn shaping(&self, namespace: &Namespace) -> Shaping {
+        Shaping::new(self.config.tables.get(namespace), self.reactor.is_none())
+    }
+
+    /// What is hidden in any collection, for a dead letter that belongs to none.
+    pub(crate) fn any_redaction(&self) -> Redaction {
+        Redaction(self.config.tables.keys().flat_map(|namespace| self.shaping(namespace).redaction.0).collect())
     }
 
     pub(crate) fn wants(&self, namespace: &Namespace) -> bool {

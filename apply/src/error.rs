@@ -46,6 +46,8 @@ pub enum Error {
          rename it in the sink, or set --keep-dropped-columns to write null into it"
     )]
     DroppedColumn { table: String, column: String },
+    #[error("in the settings of {namespace}: {problem}")]
+    Settings { namespace: Namespace, problem: String },
     #[error("{0}")]
     Route(String),
     #[error("a handler of {namespace} asked to stop: {reason}")]

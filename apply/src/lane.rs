@@ -24,6 +24,43 @@ pub(crate) struct LaneState {
     /// The source time of the truncate that set the floor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     truncated_ms: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) horizon: Option<Horizon>,
+}
+
+/// How far the tombstones that have been purged reached. A change from there or before is refused for a key that has
+/// no row, since the tombstone that would have refused it is gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Horizon {
+    position: Position,
+    emitted: i64,
+    source_ms: i64,
+}
+
+impl Horizon {
+    pub(crate) fn of(stamp: &Stamp) -> Self {
+        let source_ms = stamp.stock.map_or(i64::from(stamp.position.time().seconds) * 1000, |stock| stock.source_ms);
+        Self { position: stamp.position, emitted: stamp.emitted, source_ms }
+    }
+
+    pub(crate) fn max(self, other: Self) -> Self {
+        let Self { position, emitted, source_ms } = other;
+        Self {
+            position: self.position.max(position),
+            emitted: self.emitted.max(emitted),
+            source_ms: self.source_ms.max(source_ms),
+        }
+    }
+
+    /// A stock change is told by its source time, which a replay keeps, and only failing that by its position.
+    fn hides(self, stamp: &Stamp) -> bool {
+        match stamp.stock {
+            Some(stock) if stock.source_ms > 0 => {
+                stock.source_ms <= self.source_ms || (1..=self.emitted).contains(&stamp.emitted)
+            }
+            _ => stamp.position != Position::default() && stamp.position <= self.position,
+        }
+    }
 }
 
 /// A lane's floor, as the gate sees it.
@@ -31,9 +68,15 @@ pub(crate) struct LaneState {
 pub(crate) struct Floor {
     pub(crate) position: Position,
     truncated_ms: Option<i64>,
+    horizon: Option<Horizon>,
 }
 
 impl Floor {
+    /// Whether the change may be older than a tombstone that has been purged.
+    pub(crate) fn refuses_without_row(self, stamp: &Stamp) -> bool {
+        self.horizon.is_some_and(|horizon| horizon.hides(stamp))
+    }
+
     /// A stock change's position says only on which side of a truncate it lies, and only within the same log.
     pub(crate) fn refuses(self, stamp: &Stamp) -> bool {
         let is_before_truncate =
@@ -97,7 +140,7 @@ impl LaneState {
     }
 
     pub(crate) fn floor(&self) -> Floor {
-        Floor { position: self.floor, truncated_ms: self.truncated_ms }
+        Floor { position: self.floor, truncated_ms: self.truncated_ms, horizon: self.horizon }
     }
 
     /// Records a run of stock Debezium, and says whether it is new to the lane.

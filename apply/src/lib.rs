@@ -11,6 +11,7 @@ pub mod handler;
 pub mod input;
 mod lane;
 mod route;
+mod shaping;
 pub mod sink;
 mod source;
 mod status;
@@ -22,7 +23,7 @@ mod write;
 
 /// Implementations of [`Sink`], [`Source`] and [`handler::Handler`] carry this attribute.
 pub use async_trait::async_trait;
-pub use config::{Config, TableConfig};
+pub use config::{Config, PathColumn, TableConfig};
 pub use deltaline_envelope as envelope;
 pub use error::Error;
 pub use sink::Sink;

@@ -19,6 +19,8 @@ pub struct Status {
     pub dead_letters: u64,
     /// Records that are no changes, by kind.
     pub notices: BTreeMap<Notice, u64>,
+    /// Values that did not fit their typed column, which is null for them.
+    pub misfits: u64,
     /// Documents fetched from the source.
     pub refetched: u64,
     /// Rows and tombstones removed because a snapshot did not show them.
@@ -27,6 +29,8 @@ pub struct Status {
     pub conflicts: u64,
     /// Rows that are incomplete now, counted up to 1,000 in each table.
     pub incomplete_rows: u64,
+    /// Rows that the sink stores and cannot index now.
+    pub unindexed_rows: u64,
     /// Lanes that have lost messages, and that no snapshot has made whole again.
     pub broken_lanes: u64,
     /// Calls that are being retried because the sink does not answer.
@@ -68,4 +72,5 @@ pub(crate) struct Tally {
     pub(crate) applied: u64,
     pub(crate) skipped: u64,
     pub(crate) missed: u64,
+    pub(crate) misfits: u64,
 }

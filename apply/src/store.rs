@@ -51,6 +51,10 @@ impl Store {
         Self { sink, status: watch::Sender::default() }
     }
 
+    pub(crate) fn is_conditional(&self) -> bool {
+        self.sink.is_conditional()
+    }
+
     /// Never gives [`SinkError::Unavailable`].
     pub(crate) async fn call<'a, T, F>(&'a self, call: impl Fn(&'a dyn Sink) -> F) -> Result<T, SinkError>
     where

@@ -13,7 +13,7 @@ use crate::handler::{Handlers, Inbox, Reactor};
 use crate::input::Input;
 use crate::lane::{Condition, LaneState};
 use crate::route::Router;
-use crate::sink::Table;
+use crate::shaping::Shaping;
 use crate::store::Store;
 use crate::upkeep::Upkeep;
 use crate::write::Writers;
@@ -80,7 +80,7 @@ impl Worker {
     /// Whether a producer that has had these messages confirmed can go on from there: the collection's table has rows,
     /// has each of the messages, and has lost none.
     pub async fn can_continue(&self, namespace: &Namespace, confirmed: &[(Lane, MessageId)]) -> Result<bool, Error> {
-        let (store, table) = (&self.0.store, Table::named(self.0.table_name(namespace)));
+        let (store, table) = (&self.0.store, self.0.table(namespace));
         let has_rows = store.call(|sink| sink.open(&table)).await?.has_rows;
         let names: Vec<_> = confirmed.iter().map(|&(lane, _)| LaneState::entry_name(lane)).collect();
         let lanes = store.load::<LaneState>(&table, &names).await?;
@@ -102,6 +102,7 @@ impl Worker {
     /// Runs until the input ends or is idle, `shutdown` is cancelled, or something fails that a retry cannot cure.
     /// What it has taken in by then is committed and acknowledged first, within [`Config::drain`].
     pub async fn run(self, mut input: impl Input, shutdown: CancellationToken) -> Result<Status, Error> {
+        self.0.config.tables.iter().try_for_each(|(namespace, config)| Shaping::check(namespace, config))?;
         self.0.reactor.iter().try_for_each(|reactor| reactor.check())?;
         let context = Arc::new(Context { redelivers: input.redelivers(), ..self.0 });
         let mut tasks = JoinSet::new();

@@ -64,6 +64,8 @@ pub enum Body {
     Inherit(Move, Document),
     /// The row is gone unless it has been seen at or above the change's position.
     Sweep,
+    /// Nothing has changed at the source, but the row is to be written again under new settings.
+    Refresh,
     /// An outbox message, whose payload is any JSON. It belongs to no row.
     Message(Document),
     /// The row changed in a way that is not known, because the message became a dead letter.

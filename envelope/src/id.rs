@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
+use crate::decimal::Decimal;
 use crate::json::date::push_date;
 use crate::json::plain::{push_json, push_object, push_verbatim, uuid_text};
 use crate::json::tree::Json;
@@ -136,39 +137,19 @@ fn push_canonical_double(out: &mut Vec<u8>, number: f64) {
 }
 
 fn push_decimal(out: &mut Vec<u8>, text: &str) {
-    let Some(Decimal { sign, digits, exponent }) = Decimal::parse(text) else {
-        return push_tagged(out, "$numberDecimal", text);
-    };
-    let whole = digits.len() as i64 + exponent;
-    let text = match exponent {
-        _ if digits.is_empty() => "0".into(),
+    match Decimal::parse(text) {
         // Twenty digits hold every Int64, and cannot be taken for an ObjectId.
-        0.. if whole <= 20 => format!("{sign}{digits}{}", "0".repeat(exponent as usize)),
-        ..0 if whole > 0 => format!("{sign}{}.{}", &digits[..whole as usize], &digits[whole as usize..]),
-        ..0 if whole > -20 => format!("{sign}0.{}{digits}", "0".repeat(-whole as usize)),
-        _ => return push_tagged(out, "$numberDecimal", &format!("{sign}{digits}E{exponent:+}")),
-    };
-    out.extend(text.bytes());
-}
-
-/// `digits` times ten to the `exponent`, with no zero at either end of `digits`.
-struct Decimal {
-    sign: &'static str,
-    digits: String,
-    exponent: i64,
-}
-
-impl Decimal {
-    fn parse(text: &str) -> Option<Self> {
-        let (sign, text) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = format!("{whole}{fraction}");
-        let kept = all.trim_end_matches('0');
-        let exponent =
-            i64::from(exponent.parse::<i32>().ok()?) - fraction.len() as i64 + (all.len() - kept.len()) as i64;
-        let digits = kept.trim_start_matches('0').to_owned();
-        digits.bytes().all(|byte| byte.is_ascii_digit()).then_some(Self { sign, digits, exponent })
+        Some(decimal) => {
+            match decimal.plain(if decimal.exponent < 0 { 34 } else { 20 }, decimal.digits.len() as i64 + 19) {
+                Some(plain) => out.extend(plain.bytes()),
+                None => push_tagged(
+                    out,
+                    "$numberDecimal",
+                    &format!("{}{}E{:+}", decimal.sign, decimal.digits, decimal.exponent),
+                ),
+            }
+        }
+        None => push_tagged(out, "$numberDecimal", text),
     }
 }
 

@@ -8,6 +8,7 @@ mod address;
 pub mod bson;
 mod change;
 mod column;
+mod decimal;
 mod decode;
 mod delta;
 mod encode;
@@ -25,15 +26,18 @@ mod stamp;
 
 pub use address::{AddressError, Endpoint, Place, PubSubName};
 pub use change::{Body, Change, Details, Document, Move, Op, TransactionInfo};
+pub use column::path::Cell;
 pub use column::{ColumnSpec, ColumnType, Encoding, UnknownType};
 pub use decode::{
     DecodeError, Decoded, Decoder, MAX_COLUMNS, MAX_ENVELOPE_BYTES, Notice, OUTBOX, Options, Reading, RowEvent, Types,
 };
+pub use delta::redact::{Hide, Redaction};
 pub use delta::{Base, Delta, Draft, Misfit};
 pub use encode::{Encoded, Encoder, Event, Operation, Transaction};
 pub use header::{Header, HeaderError, Kind, MessageId, Origin, Predecessor, RunId};
 pub use id::Id;
 pub use json::MAX_DEPTH;
+pub use json::date::iso_date;
 pub use key::Key;
 pub use lane::Lane;
 pub use message::Message;

@@ -72,6 +72,8 @@ pub(super) fn config(landing: &Landing, ending: &Ending, tables: Tables) -> Conf
     config.adopt.clone_from(&landing.adopt);
     config.writers = landing.writers.unwrap_or(config.writers);
     config.cache_bytes = landing.cache_mb.map_or(config.cache_bytes, |megabytes| u64::from(megabytes) << 20);
+    let days = |days| std::time::Duration::from_secs(u64::from(days) * 24 * 3600);
+    config.tombstone_retention = landing.tombstone_days.map_or(config.tombstone_retention, days);
     config.drain = ending.drain.unwrap_or(config.drain);
     config
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::input::Ack;
+use crate::lane::Horizon;
 use crate::tables::Target;
 
 pub(crate) struct Item {
@@ -32,6 +33,8 @@ pub(crate) enum Content {
     Signal,
     /// A piece of an envelope.
     Part,
+    /// Tombstones of the lane up to here are about to be purged.
+    Horizon(Horizon),
     /// To be kept as a dead letter. If its key could be read, `lost` is what its row gets in its place.
     Dead {
         reason: String,
@@ -102,6 +105,7 @@ impl Item {
     pub(crate) fn set_content(&mut self, mut content: Content) {
         if let Content::Change(change) | Content::Dead { lost: Some(change), .. } = &mut content {
             change.stamp.position = change.stamp.position.in_epoch(self.epoch);
+            self.target.shaping.redaction.change(change);
         }
         self.content = content;
     }
@@ -116,7 +120,7 @@ impl Item {
         match &self.content {
             Content::Change(change) => Some(change),
             Content::Dead { lost, .. } => lost.as_ref(),
-            Content::Signal | Content::Part => None,
+            Content::Signal | Content::Part | Content::Horizon(_) => None,
         }
     }
 
@@ -129,7 +133,7 @@ impl Item {
             Content::Change(change) | Content::Dead { lost: Some(change), .. } => {
                 Some(Change { body: Body::Lost, ..change.clone() })
             }
-            Content::Signal | Content::Dead { lost: None, .. } => return false,
+            Content::Signal | Content::Horizon(_) | Content::Dead { lost: None, .. } => return false,
         };
         self.content = Content::Dead { reason, lost };
         true

@@ -130,7 +130,7 @@ impl Router {
                 Route::Done => ticket.ack(),
                 Route::Dead(reason) => {
                     self.warn(&reason);
-                    letters.push(DeadLetter::new(None, &reason, &record));
+                    letters.push(DeadLetter::new(None, &reason, &record, &self.context.any_redaction()));
                     buried.push(ticket);
                 }
             }

@@ -37,6 +37,8 @@ pub(crate) struct Notes {
     pub(crate) goes_on: bool,
     /// The whole document, where the table shows something else.
     pub(crate) base: Option<Document>,
+    /// Set for a row that is deleted, and that the table still shows.
+    pub(crate) deleted_ms: Option<i64>,
 }
 
 /// What the gate remembers of a row's earlier stock changes.

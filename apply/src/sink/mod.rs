@@ -5,7 +5,7 @@ mod bookkeeping;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deltaline_envelope::{ColumnType, Document, Id, Key, Lane, Position, Record};
+use deltaline_envelope::{ColumnType, Document, Id, Key, Lane, Position, Record, Redaction};
 
 pub use bookkeeping::Bookkeeping;
 pub(crate) use bookkeeping::{Flaws, History, Notes};
@@ -173,7 +173,12 @@ pub struct Row {
 impl Row {
     /// The document that the next change applies to. A reshaped row shows another.
     pub(crate) fn whole(&self) -> Option<&Document> {
-        self.bookkeeping.notes.as_ref().and_then(|notes| notes.base.as_ref()).or(self.doc.as_ref())
+        let base = self.bookkeeping.notes.as_ref().and_then(|notes| notes.base.as_ref());
+        base.or(self.doc.as_ref()).filter(|_| self.deleted_ms().is_none())
+    }
+
+    pub(crate) fn deleted_ms(&self) -> Option<i64> {
+        self.bookkeeping.notes.as_ref()?.deleted_ms
     }
 
     /// About how much memory it takes in a cache.
@@ -240,18 +245,18 @@ pub struct DeadLetter {
     pub table: Option<String>,
     /// Why it failed.
     pub reason: String,
-    /// The message as it came.
+    /// The message as it came, but for hidden fields.
     pub record: Record,
 }
 
 impl DeadLetter {
-    pub(crate) fn new(table: Option<&str>, reason: &str, record: &Record) -> Self {
+    pub(crate) fn new(table: Option<&str>, reason: &str, record: &Record, redaction: &Redaction) -> Self {
         let mut hash = xxhash_rust::xxh3::Xxh3::new();
         hash.update(record.key.as_deref().unwrap_or_default().as_bytes());
         hash.update(&record.value);
         // Outbox messages can differ in nothing else.
         hash.update(record.header("id").unwrap_or_default().as_bytes());
         let id = format!("{:032x}", hash.digest128());
-        Self { id, table: table.map(String::from), reason: reason.into(), record: record.clone() }
+        Self { id, table: table.map(String::from), reason: reason.into(), record: redaction.record(record) }
     }
 }

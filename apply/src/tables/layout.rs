@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Owner;
 use crate::Error;
 use crate::context::Context;
+use crate::shaping::DELETED_AT;
 use crate::sink::{Column, Table};
 
 const ENTRY: &str = "columns";
@@ -61,8 +62,8 @@ fn types(context: &Context, namespace: &Namespace, in_sink: &[Column]) -> Types 
 
 impl Layout {
     /// The least table that can hold the event's row.
-    pub(super) fn of_key(context: &Context, name: &str, event: &RowEvent<'_>) -> Table {
-        let mut table = Table::named(name);
+    pub(super) fn of_key(context: &Context, event: &RowEvent<'_>) -> Table {
+        let mut table = context.table(&event.namespace);
         if context.has_columns() {
             let types = types(context, &event.namespace, &[]);
             table.columns = event.key_columns(&types).map(|(name, kind)| Column::new(name, kind)).collect();
@@ -72,20 +73,27 @@ impl Layout {
     }
 
     pub(super) async fn load(context: &Context, owner: &Owner) -> Result<Self, Error> {
-        let mut table = Table::named(context.table_name(&owner.namespace));
-        if owner.key.is_empty() || !context.has_columns() {
-            return Ok(Self::new(context, owner, table, Vec::new(), &Lifetimes::new()));
+        let mut table = context.table(&owner.namespace);
+        if context.has_columns() {
+            table.key.clone_from(&owner.key);
         }
-        table.key.clone_from(&owner.key);
+        table.columns = context.shaping(&owner.namespace).columns(!table.key.is_empty());
         let in_sink = context.store.call(|sink| sink.open(&table)).await?.columns;
         let lifetimes = context.store.load_one(&table, ENTRY).await?.value;
         Ok(Self::new(context, owner, table, in_sink, &lifetimes))
     }
 
     fn new(context: &Context, owner: &Owner, mut table: Table, in_sink: Vec<Column>, lifetimes: &Lifetimes) -> Self {
-        let types = types(context, &owner.namespace, &in_sink);
-        table.columns =
-            in_sink.into_iter().filter(|it| lifetimes.contains_key(&it.name) || table.key.contains(&it.name)).collect();
+        let types = types(context, &owner.namespace, if table.key.is_empty() { &[] } else { &in_sink });
+        let computed = context.shaping(&owner.namespace).columns(!table.key.is_empty());
+        table.columns = in_sink
+            .into_iter()
+            .filter(|it| {
+                lifetimes.contains_key(&it.name)
+                    || table.key.contains(&it.name)
+                    || computed.iter().any(|own| own.name == it.name)
+            })
+            .collect();
         let mut columns = foldhash::HashMap::default();
         for (name, &lifetime) in lifetimes {
             let in_sink = table.columns.iter().find(|column| column.name == *name);
@@ -122,14 +130,15 @@ impl Layout {
 
     /// Adds the event's new columns to the table, and stops at one that has vanished.
     pub(super) async fn extend(context: &Context, owner: &Owner, event: &RowEvent<'_>) -> Result<Self, Error> {
-        let (store, time, name) = (&context.store, time_of(event), context.table_name(&owner.namespace));
-        let mut table = Table { key: owner.key.clone(), ..Table::named(&name) };
+        let (store, time, name) = (&context.store, time_of(event), context.table(&owner.namespace).full_name());
+        let mut table = Table { key: owner.key.clone(), ..context.table(&owner.namespace) };
         loop {
             table.columns.clear();
             let mut in_sink = store.call(|sink| sink.open(&table)).await?.columns;
             let stored = store.load_one::<Lifetimes>(&table, ENTRY).await?;
             let (mut lifetimes, types) = (stored.value.clone(), types(context, &owner.namespace, &in_sink));
-            let is_established = in_sink.len() > owner.key.len() || !lifetimes.is_empty();
+            let is_established =
+                in_sink.iter().filter(|it| it.name != DELETED_AT).count() > owner.key.len() || !lifetimes.is_empty();
             for (column, lifetime) in &mut lifetimes {
                 if lifetime.is_missed_at(time) && event.column_names().all(|(sent, _)| sent != column) {
                     lifetime.gone = Some(time);

@@ -15,6 +15,7 @@ pub(crate) use owner::Owner;
 
 use crate::Error;
 use crate::context::Context;
+use crate::shaping::Shaping;
 use crate::sink::Table;
 use layout::Layout;
 use owner::Claim;
@@ -26,6 +27,7 @@ pub(crate) struct Target {
     pub(crate) number: usize,
     pub(crate) name: String,
     pub(crate) namespace: Namespace,
+    pub(crate) shaping: Shaping,
     /// Replaced when a column is added.
     table: RwLock<Arc<Table>>,
     /// Whether this worker has had messages for it. Other pipelines may share the sink.
@@ -73,7 +75,7 @@ impl Tables {
         let context = self.context.clone();
         for table in context.store.call(|sink| sink.tables()).await? {
             if let Some(owner) = Owner::load(&context.store, &table).await?
-                && context.table_name(&owner.namespace) == table.name
+                && context.table(&owner.namespace).full_name() == table.full_name()
                 && context.wants(&owner.namespace)
             {
                 let layout = Layout::load(&context, &owner).await?;
@@ -95,8 +97,18 @@ impl Tables {
     }
 
     /// The table of a SQL row, which now has all of its columns, and their types.
-    pub(crate) async fn for_row(&mut self, event: &RowEvent<'_>) -> Result<(Arc<Target>, &Types), Error> {
+    pub(crate) async fn for_row(&mut self, event: &mut RowEvent<'_>) -> Result<(Arc<Target>, &Types), Error> {
         let context = self.context.clone();
+        if context.config.tables.contains_key(&event.namespace) {
+            let (shaping, namespace) = (context.shaping(&event.namespace), event.namespace.clone());
+            let refuse = |problem| Error::Settings { namespace: namespace.clone(), problem };
+            event
+                .hide(&shaping.redaction)
+                .map_err(|key| refuse(format!("{key:?} cannot be hidden, since it names the row")))?;
+            if shaping.has_paths() && context.has_columns() {
+                return Err(refuse("`columns` are for documents; a SQL source's get their types from `types`".into()));
+            }
+        }
         let open = self.claim(&event.namespace, &Claim::Row(event)).await?;
         if context.has_columns() && !open.layout.fits(event) {
             open.layout = Layout::extend(&context, &open.owner, event).await?;
@@ -110,7 +122,7 @@ impl Tables {
         Ok(match self.open.get(namespace) {
             Some(open) => open.owner.deleted_by_tombstones,
             None => {
-                let owner = Owner::load(&self.context.store, &Table::named(self.context.table_name(namespace))).await?;
+                let owner = Owner::load(&self.context.store, &self.context.table(namespace)).await?;
                 owner.is_some_and(|owner| owner.namespace == *namespace && owner.deleted_by_tombstones)
             }
         })
@@ -118,11 +130,17 @@ impl Tables {
 
     /// Stores the floor of a truncate. The upkeep then removes the rows below it.
     pub(crate) async fn truncate(&mut self, namespace: &Namespace, stamp: &Stamp) -> Result<(), Error> {
-        let (context, table) = (self.context.clone(), Table::named(self.context.table_name(namespace)));
+        let (context, table) = (self.context.clone(), self.context.table(namespace));
         let floor = truncate::Truncate::of(stamp);
         if let Some(owner) = Owner::load(&context.store, &table).await? {
             owner.check_namespace(&table, namespace)?;
-            if context.store.call(|sink| sink.tables()).await?.contains(&table) {
+            if context
+                .store
+                .call(|sink| sink.tables())
+                .await?
+                .iter()
+                .any(|known| known.full_name() == table.full_name())
+            {
                 floor.raise(&context.store, &table).await?;
                 let layout = Layout::load(&context, &owner).await?;
                 self.remember(owner, layout).target.wake_upkeep(&context);
@@ -135,14 +153,16 @@ impl Tables {
     async fn claim(&mut self, namespace: &Namespace, claim: &Claim<'_, '_>) -> Result<&mut Open, Error> {
         let is_settled = |open: &Open| open.target.is_fed.load(Ordering::Relaxed) && open.owner.allows(claim);
         while !self.open.get(namespace).is_some_and(is_settled) {
-            let (context, table) = (self.context.clone(), Table::named(self.context.table_name(namespace)));
+            let (context, table) = (self.context.clone(), self.context.table(namespace));
             let postponed = truncate::Truncate::postponed(&context.store, &table).await?;
             if let Some(owner) = Owner::claim(&context, namespace, claim).await? {
                 if let Some(floor) = postponed {
                     floor.raise(&context.store, &table).await?;
                 }
                 let layout = Layout::load(&context, &owner).await?;
-                self.remember(owner, layout).target.is_fed.store(true, Ordering::Relaxed);
+                let target = &self.remember(owner, layout).target;
+                target.is_fed.store(true, Ordering::Relaxed);
+                target.wake_upkeep(&context);
             }
         }
         Ok(self.open.get_mut(namespace).expect("the loop ends only once it is open"))
@@ -153,11 +173,13 @@ impl Tables {
         let target = match self.open.get(&namespace) {
             Some(open) => open.target.clone(),
             None => {
-                let (name, table, namespace) = (table.name.clone(), table.clone().into(), namespace.clone());
+                let (name, table, namespace) = (table.full_name(), table.clone().into(), namespace.clone());
+                let shaping = self.context.shaping(&namespace);
                 let target = Arc::new(Target {
                     number,
                     name,
                     namespace,
+                    shaping,
                     table,
                     is_fed: false.into(),
                     needs_upkeep: false.into(),

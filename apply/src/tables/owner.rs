@@ -84,10 +84,10 @@ impl Owner {
         namespace: &Namespace,
         claim: &Claim<'_, '_>,
     ) -> Result<Option<Self>, Error> {
-        let (store, name) = (&context.store, context.table_name(namespace));
+        let (store, name) = (&context.store, context.table(namespace).full_name());
         let (table, key) = match claim {
-            Claim::Row(event) => (Layout::of_key(context, &name, event), event.key_names().map(String::from).collect()),
-            Claim::Document(_) => (Table::named(&name), Vec::new()),
+            Claim::Row(event) => (Layout::of_key(context, event), event.key_names().map(String::from).collect()),
+            Claim::Document(_) => (context.table(namespace), Vec::new()),
         };
         // A table of another source has another shape, and the sink's complaint about that would hide the cause.
         let opened = store.call(|sink| sink.open(&table)).await;

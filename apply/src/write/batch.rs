@@ -11,7 +11,7 @@ use crate::context::{Context, Reshape};
 use crate::handler::{DedupeKey, Novelty, Reaction, Receipt};
 use crate::lane::{LaneState, Place};
 use crate::route::{Content, Item};
-use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite};
+use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite, Table};
 use crate::status::Tally;
 use crate::store::Versioned;
 
@@ -76,16 +76,24 @@ impl<'a> Plan<'a> {
             commit.removed.extend(lane.advance(header).into_iter().map(|id| parts::entry_name(item.lane, id)));
             match item.content {
                 Content::Dead { lost: None, .. } => lane.lose_last(header),
-                Content::Part => overwrite(commit, parts::keep(item, header)),
+                Content::Part if parts::may_be_stored(item) => overwrite(commit, parts::keep(item, header)),
                 _ => {}
             }
+        }
+        if let Content::Horizon(horizon) = item.content {
+            lane.horizon = Some(lane.horizon.unwrap_or_default().max(horizon));
         }
         if let Some((change, novelty)) = item.change().zip(novelty) {
             let Some(key) = novelty.admit(change) else { return tally.skipped += 1 };
             self.dedupe_keys.insert(index, key);
         }
         if let Content::Dead { reason, .. } = &item.content {
-            self.letters.push(DeadLetter::new(Some(&item.target.name), reason, &item.record));
+            self.letters.push(DeadLetter::new(
+                Some(&item.target.name),
+                reason,
+                &item.record,
+                &item.target.shaping.redaction,
+            ));
         }
         if let Some(change) = item.change() {
             let begins_run = change.stamp.stock.is_some_and(|stock| lane.hear(stock.run));
@@ -103,15 +111,24 @@ impl<'a> Plan<'a> {
         changes.filter(|change| !matches!(change.body, Body::Message(_))).map(|change| &change.id)
     }
 
-    pub(super) fn fold(mut self, mut bases: HashMap<Id, Row>, stored: &Lanes, context: &Context) -> Folded<'a> {
+    pub(super) fn fold(
+        mut self,
+        mut bases: HashMap<Id, Row>,
+        stored: &Lanes,
+        table: &Table,
+        context: &Context,
+    ) -> Folded<'a> {
         let mut folded = std::mem::take(&mut self.folded);
         for steps in self.by_key() {
             let (first, change) = (&self.items[steps[0].0], steps[0].1.change);
             let (replaces, lane) = (bases.remove(&change.id), &self.lanes[&first.lane]);
-            let mut fold = Fold::new(replaces.as_ref());
+            let (shaping, mut fold, mut last) = (&first.target.shaping, Fold::new(replaces.as_ref()), None);
             for (index, step) in steps {
                 if context.reactor.is_none() {
+                    let deletes = matches!(step.change.body, Body::Delete | Body::MoveAway(_) | Body::Sweep);
+                    let before = (deletes && shaping.soft_deletes).then(|| fold.document()).flatten();
                     fold.step(step, lane, &mut folded.tally);
+                    last = before.filter(|_| fold.document().is_none()).map(|doc| (doc, step.change.stamp)).or(last);
                     continue;
                 }
                 let (item, transition) = (&self.items[*index], fold.observe(step, lane, &mut folded.tally));
@@ -131,10 +148,15 @@ impl<'a> Plan<'a> {
             folded.commit.removed.extend(fold.inherited.iter().copied().map(moves::entry_name));
             fold.left.iter().for_each(|(moved, remains)| overwrite(&mut folded.commit, moves::keep(*moved, remains)));
             if let Some(mut row) = fold.finish(first.lane, change) {
+                shaping.keep_deleted(&mut row, replaces.as_ref(), last);
+                if steps.iter().any(|(_, step)| matches!(step.change.body, Body::Refresh)) {
+                    row.doc = row.doc.map(|doc| shaping.redaction.document(&doc));
+                }
                 if let Some(reshape) = &context.reshape {
                     show(&mut row, &first.target.namespace, reshape);
                 }
-                folded.commit.rows.push(RowWrite { row, replaces, values: None, key: change.key.clone() });
+                let values = shaping.values(table, &row, &mut folded.tally.misfits);
+                folded.commit.rows.push(RowWrite { row, replaces, values, key: change.key.clone() });
             }
         }
         for (lane, state) in self.lanes {

@@ -106,7 +106,8 @@ impl<'a> Fold<'a> {
     pub(super) fn finish(self, lane: Lane, change: &Change) -> Option<Row> {
         let Rank { stamp, history } = self.changed.then_some(self.rank.unwrap_or_default())?;
         let (doc, has_flaws) = (self.document(), self.flaws != Flaws::default());
-        let notes = Notes { history, goes_on: has_flaws && self.missed.is_none(), flaws: self.flaws, base: None };
+        let notes =
+            Notes { history, goes_on: has_flaws && self.missed.is_none(), flaws: self.flaws, ..Notes::default() };
         let bookkeeping = Bookkeeping {
             lane,
             stamp,
@@ -117,7 +118,7 @@ impl<'a> Fold<'a> {
         Some(Row { id: change.id.clone(), bookkeeping, doc })
     }
 
-    fn document(&self) -> Option<Document> {
+    pub(super) fn document(&self) -> Option<Document> {
         self.doc.as_ref().map(Draft::to_document)
     }
 
@@ -138,6 +139,10 @@ impl<'a> Fold<'a> {
         let change = step.change;
         let verdict = match (&change.body, self.rank) {
             (Body::Message(_), _) => return false,
+            (Body::Refresh, rank) => {
+                self.changed |= rank.is_some();
+                return false;
+            }
             (Body::Inherit(moved, remains), _) => {
                 if self.flaws.moved == Some(*moved) {
                     self.fill(remains);
@@ -152,6 +157,7 @@ impl<'a> Fold<'a> {
             }
             _ if step.floor.refuses(&change.stamp) => Verdict::Stale,
             (_, Some(rank)) => rank.judge(change),
+            (_, None) if step.floor.refuses_without_row(&change.stamp) => Verdict::Stale,
             (_, None) => Verdict::Newer,
         };
         match (verdict, &change.body) {
@@ -216,7 +222,7 @@ impl<'a> Fold<'a> {
                 let base = base.filter(|_| self.missed.is_none());
                 base.zip(self.doc.as_mut()).is_some_and(|(base, draft)| draft.apply(delta, base).is_ok())
             }
-            Body::Lost | Body::Message(_) | Body::Inherit(..) => false,
+            Body::Lost | Body::Message(_) | Body::Refresh | Body::Inherit(..) => false,
         };
         if applied {
             tally.applied += 1;

@@ -50,7 +50,7 @@ pub(crate) struct Writers(Vec<mpsc::UnboundedSender<Job>>);
 
 impl Writers {
     pub(crate) fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<(), Error>>) -> Self {
-        let cache = Cache::new(context.config.cache_bytes);
+        let cache = Cache::new(if context.store.is_conditional() { context.config.cache_bytes } else { 0 });
         let start = |_| {
             let (sender, jobs) = mpsc::unbounded_channel();
             tasks.spawn(Writer::new(context.clone(), cache.clone()).run(jobs));

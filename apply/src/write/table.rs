@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::batch::{Folded, Lanes, Plan};
 use super::cache::Cache;
 use super::hold::Hold;
-use super::parts;
+use super::parts::Parts;
 use super::writer::BATCH_MESSAGES;
 use crate::Error;
 use crate::context::Context;
@@ -39,13 +39,22 @@ pub(super) struct TableWriter {
     target: Arc<Target>,
     lanes: Lanes,
     hold: Hold,
+    parts: Parts,
     /// How many messages have lately fitted [`BASE_BYTES`].
     batch_limit: usize,
 }
 
 impl TableWriter {
     pub(super) fn new(context: Arc<Context>, cache: Cache, target: Arc<Target>) -> Self {
-        Self { context, cache, target, lanes: Lanes::new(), hold: Hold::default(), batch_limit: BATCH_MESSAGES }
+        Self {
+            context,
+            cache,
+            target,
+            lanes: Lanes::new(),
+            hold: Hold::default(),
+            parts: Parts::default(),
+            batch_limit: BATCH_MESSAGES,
+        }
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -175,7 +184,7 @@ impl TableWriter {
         self.load_lanes(items).await?;
         let (context, table) = (self.context.clone(), self.target.table());
         let (store, namespace) = (&context.store, &self.target.namespace);
-        parts::assemble(&context, &mut items[0]).await?;
+        self.parts.assemble(&context, &mut items[0]).await?;
         let mut novelty = None;
         if let Some(reactor) = &context.reactor {
             let questions = Novelty::questions(namespace, items.iter().filter_map(Item::change));
@@ -184,7 +193,7 @@ impl TableWriter {
         let mut plan = Plan::new(items, &self.lanes, novelty);
         let bases = self.bases(plan.ids().cloned().collect(), items.len()).await?;
         let letters = std::mem::take(&mut plan.letters);
-        let folded = plan.fold(bases, &self.lanes, &context);
+        let folded = plan.fold(bases, &self.lanes, &table, &context);
         store.bury(&letters).await?;
         let Folded { commit, receipts, reactions, .. } = &folded;
         let setback = match &context.reactor {
@@ -241,6 +250,7 @@ impl TableWriter {
             status.applied += tally.applied;
             status.skipped += tally.skipped;
             status.missed += tally.missed;
+            status.misfits += tally.misfits;
         });
         if needs_upkeep {
             self.target.wake_upkeep(&self.context);

@@ -1,5 +1,6 @@
 //! The types of SQL columns, and the one plain JSON form that each has in a [`Document`](crate::Document).
 
+pub(crate) mod path;
 pub(crate) mod schema;
 #[cfg(test)]
 mod tests;

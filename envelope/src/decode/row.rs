@@ -119,6 +119,27 @@ impl<'a> RowEvent<'a> {
         self.after.0.iter().map(|(name, value)| (name.as_ref(), self.column_type(name, value, types)))
     }
 
+    /// Removes the excluded columns, and makes the masked ones text. Fails with a key's column, which names the row.
+    pub fn hide(&mut self, redaction: &crate::Redaction) -> Result<(), String> {
+        if redaction.0.is_empty() {
+            return Ok(());
+        } else if let Some(name) = self.key_names().find(|name| redaction.of_column(name).is_some()) {
+            return Err(name.into());
+        }
+        let mask = serde_json::from_str(crate::delta::redact::MASK).expect("the mask is JSON");
+        for row in self.before.iter_mut().chain([&mut self.after]) {
+            row.0.retain(|(name, _)| redaction.of_column(name) != Some(crate::Hide::Exclude));
+            row.0
+                .iter_mut()
+                .filter(|(name, _)| redaction.of_column(name).is_some())
+                .for_each(|(_, value)| *value = mask);
+        }
+        if let Some(schema) = &mut self.schema {
+            Arc::make_mut(schema).retain(|name, _| redaction.of_column(name).is_none());
+        }
+        Ok(())
+    }
+
     /// The names of the key's columns.
     pub fn key_names(&self) -> impl Iterator<Item = &str> {
         self.key.0.iter().map(|(name, _)| name.as_ref())

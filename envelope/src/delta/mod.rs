@@ -2,6 +2,7 @@
 
 mod draft;
 mod node;
+pub(crate) mod redact;
 mod resolve;
 #[cfg(test)]
 mod tests;

@@ -28,6 +28,13 @@ pub(crate) fn push_date(out: &mut Vec<u8>, millis: i64, with_fraction: bool) {
     out.push(b'Z');
 }
 
+/// Milliseconds since 1970 as a JSON string, in the form that documents have for dates.
+pub fn iso_date(millis: i64) -> String {
+    let mut out = Vec::new();
+    super::plain::quoted(&mut out, |out| push_date(out, millis, true));
+    super::written(&out).into()
+}
+
 fn push_digits<const WIDTH: u32>(out: &mut Vec<u8>, number: i16) {
     out.extend((0..WIDTH).rev().map(|place| b'0' + (number / 10_i16.pow(place) % 10) as u8));
 }

@@ -17,7 +17,7 @@ pub(super) const COLUMNS: ColumnDialect = ColumnDialect {
                CASE WHEN attgenerated = '' THEN format_type(CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END, -1) END, \
                (SELECT count(*) FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey)) \
            FROM _deltaline_batch AS u, pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
-           WHERE attrelid = quote_ident(u.target)::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+           WHERE attrelid = u.relation::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
     type_name,
     type_of: |name| match name {
         UNKNOWN => ColumnType::Unknown,

@@ -66,7 +66,8 @@ fn statement(sql: &str, batch: &Batch<'_>) -> Option<Query<'static, Postgres, Pg
     };
     let columns: Vec<_> = (1..).zip(&batch.columns).map(column).collect();
     let query = sqlx::query(AssertSqlSafe(batch.statement(&format!("SELECT {}", columns.join(", ")), sql)));
-    Some(batch.columns.iter().fold(query, |query, (_, column)| match column {
+    // A pooler such as PgBouncer may give each transaction another server, where a named statement is someone else's.
+    Some(batch.columns.iter().fold(query.persistent(false), |query, (_, column)| match column {
         Values::Constant(text) => query.bind(text),
         Values::Text(values) => query.bind(values),
         Values::Nullable(values) => query.bind(values),

@@ -42,13 +42,20 @@ static DIALECT: Dialect = Dialect {
     begin_write: BEGIN_BY_KEY,
     begin_scan: begin!(""),
     begin_schema_change: begin!("SELECT pg_advisory_xact_lock(hashtext('deltaline schema'))"),
+    own_schema: "SELECT current_schema()::text",
+    list_schemas: "SELECT nspname::text FROM pg_namespace",
+    time_ago: "now() - u.age * interval '1 second'",
+    // A table further along the search path has no schema here either, since its name alone would find it.
     list_tables: "SELECT relname::text, \
-                      (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND attname = '_deltaline' AND relkind IN ('r', 'p')) \
-                  FROM pg_class AS c WHERE pg_table_is_visible(c.oid)",
+                      (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND attname = '_deltaline' AND relkind IN ('r', 'p')), \
+                      listed.schema \
+                  FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace, LATERAL ( \
+                      SELECT NULL WHERE pg_table_is_visible(c.oid) UNION ALL SELECT nspname::text WHERE nspname <> current_schema() \
+                  ) AS listed (schema)",
     list_constraints: "SELECT indexrelid::regclass::text FROM _deltaline_batch AS u, pg_index \
-                       WHERE indrelid = quote_ident(u.target)::regclass AND (indisunique OR indisexclusion) AND NOT indisprimary \
+                       WHERE indrelid = u.relation::regclass AND (indisunique OR indisexclusion) AND NOT indisprimary \
                        UNION ALL SELECT conname::text FROM _deltaline_batch AS u, pg_constraint \
-                       WHERE contype = 'f' AND quote_ident(u.target)::regclass IN (conrelid, confrelid)",
+                       WHERE contype = 'f' AND u.relation::regclass IN (conrelid, confrelid)",
     id_type: r#"text COLLATE "C""#,
     json_type: "jsonb",
     bytes_type: "bytea",

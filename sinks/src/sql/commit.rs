@@ -6,7 +6,7 @@
 use deltaline_apply::sink::{Bookkeeping, Commit, EntryWrite, Row, RowWrite, SinkError, Table};
 
 use super::connection::Values;
-use super::schema::{ENTRIES, INCOMPLETE, TOMBSTONES, quote};
+use super::schema::{ENTRIES, INCOMPLETE, TOMBSTONES, relation};
 use super::shape::Shape;
 use super::{BATCH, Batch, Connection, Dialect};
 
@@ -76,7 +76,7 @@ impl<'a> Writer<'a> {
             writes.iter().filter(|write| wanted(home(write.replaces.as_ref()), home(Some(&write.row)))).collect()
         };
         let (table, join, key, values) =
-            (quote(&self.table.name), self.shape.join(), self.shape.key(), self.shape.values());
+            (relation(self.table), self.shape.join(), self.shape.key(), self.shape.values());
         let list = |pairs: &[(String, String)], item: fn(&(String, String)) -> String| {
             pairs.iter().map(item).collect::<Vec<_>>().join(", ")
         };
@@ -161,9 +161,7 @@ impl<'a> Writer<'a> {
                 Part::Bookkeeping => batch.add("bookkeeping", bytes(|write| write.row.bookkeeping.to_bytes())),
                 Part::Key => batch
                     .add("document_key", Values::Text(writes.iter().map(|write| write.key.as_str().into()).collect())),
-                Part::Values => {
-                    self.shape.add_values(&mut batch, writes.iter().filter_map(|write| write.row.doc.as_ref()))?
-                }
+                Part::Values => self.shape.add_values(&mut batch, writes)?,
             }
         }
         Ok(batch)

@@ -88,9 +88,9 @@ impl<'a> Batch<'a> {
         Self { rows, columns: columns.into_iter().map(|(name, values)| (name.into(), values)).collect() }
     }
 
-    /// One row, with only the column `target`.
+    /// One row, with the columns `target` and `relation`.
     pub(crate) fn of_table(table: &'a Table) -> Self {
-        Self::over(&[()]).target(table).end()
+        Self::over(&[()]).target(table).text("relation", |()| super::schema::relation(table).into()).end()
     }
 
     pub(crate) fn add(&mut self, name: impl Into<Cow<'static, str>>, values: Values<'a>) {

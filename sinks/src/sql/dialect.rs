@@ -17,9 +17,16 @@ pub(crate) struct Dialect {
     pub(crate) begin_scan: &'static str,
     /// Begins one that creates tables, while no other worker does.
     pub(crate) begin_schema_change: &'static str,
-    /// Gives each table's name, and 1 if it has the column `_deltaline`.
+    /// Gives the schema in which tables are created, or null if there are no schemas.
+    pub(crate) own_schema: &'static str,
+    /// Gives the names of all schemas.
+    pub(crate) list_schemas: &'static str,
+    /// An expression for the time that lies `u.age` seconds back.
+    pub(crate) time_ago: &'static str,
+    /// Gives each table's name, 1 if it has the column `_deltaline`, and its schema unless that is the sink's own.
     pub(crate) list_tables: &'static str,
-    /// Gives the names of the constraints, other than the primary key, that tie rows of `u.target` to other rows.
+    /// Gives the names of the constraints, other than the primary key, that tie rows of a table to other rows.
+    /// The table is `u.target`, and as an identifier `u.relation`.
     pub(crate) list_constraints: &'static str,
     /// The type of an id, which must compare byte by byte.
     pub(crate) id_type: &'static str,

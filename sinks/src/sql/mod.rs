@@ -12,6 +12,9 @@ mod schema;
 mod shape;
 mod table;
 
+use std::borrow::Cow;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use deltaline_apply::Sink;
 use deltaline_apply::sink::{Bookkeeping, Commit, DeadLetter, Entry, Opened, Row, SinkError, Table};
@@ -22,23 +25,41 @@ pub(crate) use commit::write;
 pub(crate) use connection::{BATCH, Batch, Cells, Connection, Connector, EachRow, Values};
 pub(crate) use dialect::{ColumnDialect, Dialect, TextRule};
 use pool::Pool;
-use schema::{DEAD_LETTERS, ENTRIES, INCOMPLETE, TOMBSTONES, quote};
+use schema::{DEAD_LETTERS, ENTRIES, INCOMPLETE, TOMBSTONES, relation};
 use shape::Shape;
 
 /// A sink on Postgres or SQLite.
 pub struct SqlSink {
     dialect: &'static Dialect,
     pub(crate) pool: Pool,
+    own_schema: Option<String>,
 }
 
 impl SqlSink {
     /// Connects, and creates or checks the bookkeeping tables.
     pub(crate) async fn start(connector: impl Connector, dialect: &'static Dialect) -> Result<Self, SinkError> {
-        let sink = Self { dialect, pool: Pool::new(connector, dialect.connections) };
+        let mut sink = Self { dialect, pool: Pool::new(connector, dialect.connections), own_schema: None };
         let mut transaction = sink.pool.begin(dialect.begin_schema_change).await?;
         schema::prepare(&mut *transaction, dialect).await?;
+        let own_schema = transaction
+            .collect(dialect.own_schema, &Batch::unit(), |row| Ok(row.optional_text(0)?.map(String::from)))
+            .await?;
         transaction.commit().await?;
+        sink.own_schema = own_schema.into_iter().flatten().next();
         Ok(sink)
+    }
+
+    /// The table with the name that the bookkeeping knows it by, and with a schema only if it is in another than the
+    /// sink's own. Without schemas, that name is the table's.
+    fn local<'a>(&self, table: &'a Table) -> Cow<'a, Table> {
+        if table.schema.is_none() {
+            return Cow::Borrowed(table);
+        }
+        let mut local = table.clone();
+        local.schema.take_if(|_| table.schema == self.own_schema);
+        local.name = local.full_name();
+        local.schema.take_if(|_| self.own_schema.is_none());
+        Cow::Owned(local)
     }
 
     pub(crate) async fn read<T: Send>(
@@ -50,6 +71,18 @@ impl SqlSink {
         let mut transaction = self.pool.begin(self.dialect.begin_read).await?;
         let rows = transaction.collect(sql, batch, read_row).await?;
         transaction.commit().await.map(|()| rows)
+    }
+
+    /// The id in a result's first column.
+    fn id(&self, row: &dyn Cells) -> Result<Id, SinkError> {
+        Ok(Id::from_stored(&(self.dialect.text.load)(row.text(0)?)))
+    }
+
+    /// The end of a query for one page of ids, and its batch.
+    fn page<'a>(&self, table: &'a Table, after: Option<&'a Id>, limit: usize) -> (String, Batch<'a>) {
+        let (past, after) = after.map_or((">=", ""), |id| (">", id.as_str()));
+        let batch = Batch::over(&[()]).target(table).text("id", |()| (self.dialect.text.store)(after)).end();
+        (format!("id {past} (SELECT id FROM {BATCH}) ORDER BY id LIMIT {limit}"), batch)
     }
 
     /// The condition of a sweep, and its batch.
@@ -75,8 +108,8 @@ impl SqlSink {
         limit: usize,
     ) -> Result<Vec<Id>, SinkError> {
         let (is_below, batch) = self.is_below(table, below);
-        let sql = format!("SELECT id FROM {} WHERE {is_below} LIMIT {limit}", quote(&table.name));
-        self.read(&sql, &batch, |row| Ok(Id::from_stored(&(self.dialect.text.load)(row.text(0)?)))).await
+        let sql = format!("SELECT id FROM {} WHERE {is_below} LIMIT {limit}", relation(table));
+        self.read(&sql, &batch, |row| self.id(row)).await
     }
 }
 
@@ -84,16 +117,26 @@ impl SqlSink {
 impl Sink for SqlSink {
     async fn tables(&self) -> Result<Vec<Table>, SinkError> {
         let all = self.read(self.dialect.list_tables, &Batch::unit(), schema::Listed::read).await?;
-        Ok(all.into_iter().filter(schema::Listed::holds_rows).map(|listed| Table::named(listed.name)).collect())
+        let mut tables = Vec::new();
+        for listed in all.into_iter().filter(schema::Listed::holds_rows) {
+            // The settings may name the sink's own schema, or leave it out.
+            let mut table = Table::named(listed.name);
+            tables.extend((listed.schema.is_none() && self.own_schema.is_some()).then(|| table.clone()));
+            table.schema = listed.schema.or(self.own_schema.clone());
+            tables.push(table);
+        }
+        Ok(tables)
     }
 
     async fn open(&self, table: &Table) -> Result<Opened, SinkError> {
+        let table = &*self.local(table);
         let mut transaction = self.pool.begin(self.dialect.begin_schema_change).await?;
         let opened = table::open(&mut *transaction, self.dialect, table).await?;
         transaction.commit().await.map(|()| opened)
     }
 
     async fn entries(&self, table: &Table, names: &[String]) -> Result<Vec<Entry>, SinkError> {
+        let table = &*self.local(table);
         let sql = format!(
             "SELECT t.name, t.revision, t.value FROM {BATCH} CROSS JOIN {ENTRIES} AS t \
              WHERE t.target = u.target AND t.name = u.name"
@@ -106,8 +149,9 @@ impl Sink for SqlSink {
     }
 
     async fn rows(&self, table: &Table, ids: &[Id], max_bytes: usize) -> Result<Vec<Row>, SinkError> {
+        let table = &*self.local(table);
         let (shape, mut room) = (Shape::of(self.dialect, table), max_bytes);
-        let (name, join, selection) = (quote(&table.name), shape.join(), shape.selection());
+        let (name, join, selection) = (relation(table), shape.join(), shape.selection());
         let (values, nulls) =
             (selection.iter().map(|it| format!(", {it}")).collect::<String>(), ", NULL".repeat(selection.len()));
         // One statement sees one state of both tables. SQLite takes CROSS JOIN as the order of its loops.
@@ -120,13 +164,13 @@ impl Sink for SqlSink {
             let (bookkeeping, doc) = (row.bytes(1)?, row.optional_text(2)?.map(|_| shape.read(row, 3)).transpose()?);
             let bytes = bookkeeping.len() + doc.as_ref().map_or(0, |doc| doc.as_str().len());
             room = room.checked_sub(bytes).ok_or(SinkError::TooLarge)?;
-            let id = Id::from_stored(&(self.dialect.text.load)(row.text(0)?));
-            Ok(Row { id, bookkeeping: Bookkeeping::from_bytes(bookkeeping)?, doc })
+            Ok(Row { id: self.id(row)?, bookkeeping: Bookkeeping::from_bytes(bookkeeping)?, doc })
         })
         .await
     }
 
     async fn commit(&self, table: &Table, commit: &Commit) -> Result<(), SinkError> {
+        let table = &*self.local(table);
         let mut transaction = self.pool.begin(self.dialect.begin_write).await?;
         match commit::write(&mut *transaction, self.dialect, table, commit).await {
             Ok(()) => transaction.commit().await,
@@ -138,25 +182,22 @@ impl Sink for SqlSink {
     }
 
     async fn sweep(&self, table: &Table, below: &[Position; Lane::COUNT]) -> Result<u64, SinkError> {
+        let table = &*self.local(table);
         let (is_below, batch) = self.is_below(table, below);
         let of_table = |side| format!("DELETE FROM {side} WHERE target = (SELECT target FROM {BATCH}) AND {is_below}");
         let mut transaction = self.pool.begin(self.dialect.begin_scan).await?;
-        let removed =
-            transaction.execute(&format!("DELETE FROM {} WHERE {is_below}", quote(&table.name)), &batch).await?
-                + transaction.execute(&of_table(TOMBSTONES), &batch).await?;
+        let removed = transaction.execute(&format!("DELETE FROM {} WHERE {is_below}", relation(table)), &batch).await?
+            + transaction.execute(&of_table(TOMBSTONES), &batch).await?;
         transaction.execute(&of_table(INCOMPLETE), &batch).await?;
         transaction.commit().await.map(|()| removed)
     }
 
     async fn incomplete(&self, table: &Table, after: Option<&Id>, limit: usize) -> Result<Vec<(Id, Key)>, SinkError> {
-        let (text, past) = (&self.dialect.text, if after.is_some() { ">" } else { ">=" });
-        let sql = format!(
-            "SELECT id, document_key FROM {INCOMPLETE} WHERE target = (SELECT target FROM {BATCH}) \
-             AND id {past} (SELECT id FROM {BATCH}) ORDER BY id LIMIT {limit}"
-        );
-        let batch = Batch::over(&[()]).target(table).text("id", |()| (text.store)(after.map_or("", Id::as_str))).end();
-        self.read(&sql, &batch, |row| Ok((Id::from_stored(&(text.load)(row.text(0)?)), Key::from_stored(row.text(1)?))))
-            .await
+        let table = &*self.local(table);
+        let (page, batch) = self.page(table, after, limit);
+        let sql =
+            format!("SELECT id, document_key FROM {INCOMPLETE} WHERE target = (SELECT target FROM {BATCH}) AND {page}");
+        self.read(&sql, &batch, |row| Ok((self.id(row)?, Key::from_stored(row.text(1)?)))).await
     }
 
     async fn bury(&self, letters: &[DeadLetter]) -> Result<(), SinkError> {
@@ -180,6 +221,39 @@ impl Sink for SqlSink {
         );
         let mut transaction = self.pool.begin(self.dialect.begin_write).await?;
         transaction.execute(&sql, &batch).await?;
+        transaction.commit().await
+    }
+
+    async fn scan(&self, table: &Table, after: Option<&Id>, limit: usize) -> Result<Vec<(Id, Bookkeeping)>, SinkError> {
+        let table = &*self.local(table);
+        let (page, batch) = self.page(table, after, limit);
+        let sql = format!("SELECT id, _deltaline FROM {} WHERE {page}", relation(table));
+        self.read(&sql, &batch, |row| Ok((self.id(row)?, Bookkeeping::from_bytes(row.bytes(1)?)?))).await
+    }
+
+    async fn old_tombstones(&self, table: &Table, age: Duration, limit: usize) -> Result<Vec<Row>, SinkError> {
+        let table = &*self.local(table);
+        let sql = format!(
+            "SELECT t.id, t._deltaline FROM {BATCH} CROSS JOIN {TOMBSTONES} AS t WHERE t.target = u.target AND t.stored_at <= {} \
+             AND NOT EXISTS (SELECT 1 FROM {INCOMPLETE} AS i WHERE i.target = t.target AND i.id = t.id) LIMIT {limit}",
+            self.dialect.time_ago
+        );
+        let batch =
+            Batch::over(&[()]).target(table).integer("age", |()| age.as_secs().min(u32::MAX.into()) as i64).end();
+        self.read(&sql, &batch, |row| {
+            Ok(Row { id: self.id(row)?, bookkeeping: Bookkeeping::from_bytes(row.bytes(1)?)?, doc: None })
+        })
+        .await
+    }
+
+    async fn purge(&self, table: &Table, tombstones: &[Row]) -> Result<(), SinkError> {
+        let table = &*self.local(table);
+        let batch = Batch::over(tombstones).target(table).text("id", |row| (self.dialect.text.store)(row.id.as_str()));
+        let sql = format!(
+            "DELETE FROM {TOMBSTONES} WHERE (target, id, _deltaline) IN (SELECT target, id, bookkeeping FROM {BATCH})"
+        );
+        let mut transaction = self.pool.begin(self.dialect.begin_write).await?;
+        transaction.execute(&sql, &batch.bytes("bookkeeping", |row| row.bookkeeping.to_bytes()).end()).await?;
         transaction.commit().await
     }
 }

@@ -1,6 +1,6 @@
 //! The bookkeeping tables.
 
-use deltaline_apply::sink::SinkError;
+use deltaline_apply::sink::{SinkError, Table};
 
 use super::{Batch, Cells, Connection, Dialect};
 
@@ -18,15 +18,34 @@ pub(super) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// The identifier of a table that [`SqlSink::local`](super::SqlSink) has given.
+pub(super) fn relation(table: &Table) -> String {
+    table
+        .schema
+        .as_ref()
+        .map_or_else(|| quote(&table.name), |schema| format!("{}.{}", quote(schema), quote(own_name(table))))
+}
+
+/// The same table's name within its schema.
+pub(super) fn own_name(table: &Table) -> &str {
+    &table.name[table.schema.as_ref().map_or(0, |schema| schema.len() + 1)..]
+}
+
 /// A row of [`Dialect::list_tables`].
 pub(super) struct Listed {
     pub(super) name: String,
     pub(super) has_bookkeeping: bool,
+    /// `None` if its name alone finds it.
+    pub(super) schema: Option<String>,
 }
 
 impl Listed {
     pub(super) fn read(row: &dyn Cells) -> Result<Self, SinkError> {
-        Ok(Self { name: row.text(0)?.into(), has_bookkeeping: row.integer(1)? > 0 })
+        Ok(Self {
+            name: row.text(0)?.into(),
+            has_bookkeeping: row.integer(1)? > 0,
+            schema: row.optional_text(2)?.map(String::from),
+        })
     }
 
     /// Whether it is a user's table that this sink made.
@@ -38,7 +57,7 @@ impl Listed {
 /// Creates the bookkeeping tables, or checks that this release can read them.
 pub(super) async fn prepare(connection: &mut (dyn Connection + 'static), dialect: &Dialect) -> Result<(), SinkError> {
     let tables = connection.collect(dialect.list_tables, &Batch::unit(), Listed::read).await?;
-    if tables.iter().any(|table| table.name == VERSION) {
+    if tables.iter().any(|table| table.name == VERSION && table.schema.is_none()) {
         let sql = format!("SELECT version FROM {VERSION}");
         return match connection.collect(&sql, &Batch::unit(), |row| row.integer(0)).await?[..] {
             [FORMAT] => Ok(()),

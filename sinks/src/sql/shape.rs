@@ -1,4 +1,5 @@
-//! How a row lies in its table: as an `id` and a `doc`, or as one typed column for each of a SQL source's.
+//! How a row lies in its table: as an `id` and a `doc` with any typed columns beside them, or as one typed column for
+//! each of a SQL source's.
 //!
 //! Typed values travel as text, in the form that the database reads and writes. A base that is read back stays in
 //! that form, so that a value which an update did not send is written again exactly.
@@ -7,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use deltaline_apply::sink::{Column, SinkError, Table};
+use deltaline_apply::sink::{Column, RowWrite, SinkError, Table};
 use deltaline_envelope::{ColumnType, Document, Id};
 use serde_json::value::RawValue;
 
@@ -18,7 +19,7 @@ use super::{Cells, Dialect};
 pub(super) struct Shape<'a> {
     dialect: &'a Dialect,
     table: &'a Table,
-    /// Both are empty for documents.
+    /// Empty for documents.
     key: Vec<&'a Column>,
     others: Vec<&'a Column>,
 }
@@ -43,8 +44,8 @@ impl<'a> Shape<'a> {
 
     /// The same for all other columns.
     pub(super) fn values(&self) -> Vec<(String, String)> {
-        let document = || vec![("doc".into(), format!("CAST(u.doc AS {})", self.dialect.json_type))];
-        let mut values = if self.is_typed() { self.expressions(&self.others, "v") } else { document() };
+        let mut values = self.expressions(&self.others, "v");
+        values.extend((!self.is_typed()).then(|| ("doc".into(), format!("CAST(u.doc AS {})", self.dialect.json_type))));
         values.push(("_deltaline".into(), "u.bookkeeping".into()));
         values
     }
@@ -105,18 +106,21 @@ impl<'a> Shape<'a> {
     }
 
     /// Adds the columns that [`Shape::values`] names, but for the bookkeeping.
-    pub(super) fn add_values<'b>(
-        &self,
-        batch: &mut Batch<'b>,
-        docs: impl Iterator<Item = &'b Document>,
-    ) -> Result<(), SinkError> {
+    pub(super) fn add_values<'b>(&self, batch: &mut Batch<'b>, writes: &[&'b RowWrite]) -> Result<(), SinkError> {
+        let doc = |write: &'b RowWrite| write.row.doc.as_ref().map_or("{}", Document::as_str);
         if !self.is_typed() {
-            batch.add("doc", Values::Text(docs.map(|doc| (self.dialect.text.store_json)(doc.as_str())).collect()));
+            batch.add(
+                "doc",
+                Values::Text(writes.iter().map(|write| (self.dialect.text.store_json)(doc(write))).collect()),
+            );
+        }
+        if self.others.is_empty() {
             return Ok(());
         }
-        self.add_cells(batch, "v", &self.others, docs, |doc, cells| {
+        self.add_cells(batch, "v", &self.others, writes.iter(), |write, cells| {
+            let doc = write.values.as_ref().map_or(if self.is_typed() { doc(write) } else { "{}" }, Document::as_str);
             let fields: HashMap<Cow<'_, str>, &RawValue, foldhash::fast::RandomState> =
-                serde_json::from_str(doc.as_str()).ok()?;
+                serde_json::from_str(doc).ok()?;
             let value = |column: &Column| fields.get(column.name.as_str()).copied().unwrap_or(RawValue::NULL);
             self.others.iter().try_for_each(|column| self.cell(value(column), &column.kind).map(|it| cells.push(it)))
         })

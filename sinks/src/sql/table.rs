@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use deltaline_apply::sink::{Column, Opened, SinkError, Table};
 use deltaline_envelope::ColumnType;
 
-use super::schema::{ENTRIES, INCOMPLETE, Listed, PREFIX, TOMBSTONES, quote};
+use super::schema::{ENTRIES, INCOMPLETE, Listed, PREFIX, TOMBSTONES, own_name, quote, relation};
 use super::{BATCH, Batch, Cells, Connection, Dialect};
 
 const BOOKKEEPING: &str = "_deltaline";
@@ -29,19 +29,19 @@ pub(super) async fn open(
     dialect: &Dialect,
     table: &Table,
 ) -> Result<Opened, SinkError> {
-    let mut opener = Opener { connection, dialect, table, name: quote(&table.name) };
+    let mut opener = Opener { connection, dialect, table, name: relation(table) };
     match opener.find().await? {
         Some(listed) => opener.adopt(listed.has_bookkeeping).await?,
         None => {
             opener.forget().await?;
             // Without the types of its key there is nothing to create yet.
-            if table.columns.len() < table.key.len() {
+            if !table.key.iter().all(|name| table.columns.iter().any(|column| column.name == *name)) {
                 return Ok(Opened::default());
             }
             opener.create().await?;
         }
     }
-    let columns = if table.key.is_empty() { Vec::new() } else { opener.extend().await? };
+    let columns = opener.extend().await?;
     let any = format!("SELECT 1 FROM {} LIMIT 1", opener.name);
     Ok(Opened { has_rows: !opener.connection.collect(&any, &Batch::unit(), |_| Ok(())).await?.is_empty(), columns })
 }
@@ -55,9 +55,9 @@ impl Opener<'_> {
     }
 
     async fn find(&mut self) -> Result<Option<Listed>, SinkError> {
-        let (name, dialect) = (self.table.name.as_str(), self.dialect);
+        let (name, dialect) = (own_name(self.table), self.dialect);
         let is_reserved = |prefix: &str| name.to_ascii_lowercase().starts_with(prefix);
-        if name.len() > dialect.longest_name {
+        if name.len().max(self.table.schema.as_ref().map_or(0, String::len)) > dialect.longest_name {
             return Err(self.rename(&format!("is longer than {} bytes", dialect.longest_name)));
         } else if name.is_empty()
             || name.contains('\0')
@@ -66,7 +66,8 @@ impl Opener<'_> {
         {
             return Err(self.rename("cannot be used"));
         }
-        let tables = self.connection.collect(dialect.list_tables, &Batch::unit(), Listed::read).await?;
+        let mut tables = self.connection.collect(dialect.list_tables, &Batch::unit(), Listed::read).await?;
+        tables.retain(|listed| listed.schema == self.table.schema);
         match tables
             .into_iter()
             .find(|it| it.name == name || dialect.names_ignore_case && it.name.eq_ignore_ascii_case(name))
@@ -88,6 +89,16 @@ impl Opener<'_> {
     }
 
     async fn create(&mut self) -> Result<(), SinkError> {
+        if let Some(schema) = &self.table.schema {
+            // IF NOT EXISTS would need the right to create it even where it exists.
+            let is_it = self
+                .connection
+                .collect(self.dialect.list_schemas, &Batch::unit(), |row| Ok(row.text(0)? == schema))
+                .await?;
+            if !is_it.contains(&true) {
+                self.connection.script(&format!("CREATE SCHEMA {}", quote(schema))).await?;
+            }
+        }
         let Dialect { id_type: id, json_type: json, bytes_type: bytes, table_options: options, .. } = self.dialect;
         let columns = if self.table.key.is_empty() {
             format!("id {id} NOT NULL PRIMARY KEY, doc {json} NOT NULL, {BOOKKEEPING} {bytes} NOT NULL")
@@ -102,14 +113,20 @@ impl Opener<'_> {
         self.connection.script(&format!("CREATE TABLE {} ({columns}) {options}", self.name)).await
     }
 
-    /// Checks a table that exists. One that the user made for a SQL source gets the column of bookkeeping.
+    /// Checks a table that exists. One that the user made gets the column of bookkeeping.
     async fn adopt(&mut self, has_bookkeeping: bool) -> Result<(), SinkError> {
         let (table, found) = (self.table, self.columns().await?);
         let key: BTreeSet<_> = found.iter().filter(|it| it.is_key).map(|it| it.column.name.as_str()).collect();
-        if table.key.is_empty()
-            && !(has_bookkeeping && key == ["id"].into() && found.iter().any(|it| it.column.name == "doc"))
-        {
-            return Err(self.rename("belongs to a table that Deltaline did not create for documents"));
+        let kind = |name| found.iter().find(|it| it.column.name == name).map(|it| &it.column.kind);
+        let holds_documents = key == ["id"].into()
+            && kind("id") == Some(&ColumnType::Text)
+            && matches!(kind("doc"), Some(ColumnType::Json | ColumnType::Text));
+        if table.key.is_empty() && !has_bookkeeping && !table.may_exist {
+            return Err(self.rename(
+                "belongs to a table that Deltaline did not create (`existing = true` allows it to write there)",
+            ));
+        } else if table.key.is_empty() && !holds_documents {
+            return Err(self.rename("belongs to a table without a primary key `id` of text and a column `doc` of JSON"));
         } else if !table.key.is_empty() && key != table.key.iter().map(String::as_str).collect() {
             return Err(self.rename(&format!(
                 "belongs to a table whose primary key is {key:?}, where the source's is {:?}",
@@ -152,7 +169,8 @@ impl Opener<'_> {
             self.connection.script(&script).await?;
             found = self.columns().await?;
         }
-        Ok(found.into_iter().map(|it| it.column).filter(|column| column.name != BOOKKEEPING).collect())
+        let own: &[_] = if self.table.key.is_empty() { &[BOOKKEEPING, "id", "doc"] } else { &[BOOKKEEPING] };
+        Ok(found.into_iter().map(|it| it.column).filter(|column| !own.contains(&column.name.as_str())).collect())
     }
 
     fn definition(&self, Column { name, kind, .. }: &Column) -> Result<String, SinkError> {

@@ -27,8 +27,11 @@ static DIALECT: Dialect = Dialect {
     begin_write: "BEGIN IMMEDIATE",
     begin_scan: "BEGIN IMMEDIATE",
     begin_schema_change: "BEGIN IMMEDIATE",
+    own_schema: "SELECT NULL",
+    list_schemas: "SELECT NULL",
+    time_ago: "datetime('now', -u.age || ' seconds')",
     list_tables: "SELECT s.name, CASE s.type WHEN 'table' \
-                      THEN (SELECT count(*) FROM pragma_table_info(s.name) WHERE name = '_deltaline') ELSE 0 END \
+                      THEN (SELECT count(*) FROM pragma_table_info(s.name) WHERE name = '_deltaline') ELSE 0 END, NULL \
                   FROM sqlite_schema AS s",
     list_constraints: r#"SELECT i.name FROM _deltaline_batch AS u, pragma_index_list(u.target) AS i WHERE i."unique" AND i.origin <> 'pk'"#,
     id_type: "text",

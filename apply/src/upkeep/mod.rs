@@ -1,22 +1,29 @@
-//! The work that commits leave behind: sweeping after a snapshot or a truncate, and mending incomplete rows.
+//! The work that commits leave behind: sweeping after a snapshot or a truncate, mending incomplete rows, rewriting
+//! rows under new settings, and purging old tombstones.
 //!
 //! What is due stands in the sink, so any worker finishes what a dead one left.
+
+mod mend;
+mod purge;
+mod refresh;
+mod sweep;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use deltaline_envelope::{Body, Change, Id, Key, Lane, Op, Position, Stamp};
+use deltaline_envelope::{Body, Change, Id, Key, Lane, Op, Stamp};
 use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::Error;
 use crate::context::Context;
 use crate::lane::LaneState;
 use crate::route::Item;
-use crate::tables::{Owner, Target};
-use crate::write::{Writers, values_before};
-use crate::{Error, SourceError};
+use crate::sink::Bookkeeping;
+use crate::tables::Target;
+use crate::write::Writers;
 
 /// How often every table is looked at. It also bounds the wait for a snapshot that is about to bring a document.
 const ROUND: Duration = Duration::from_secs(30);
@@ -24,28 +31,29 @@ const ROUND: Duration = Duration::from_secs(30);
 /// The least time between two passes, so that many markers share one sweep and many rows one fetch.
 const PAUSE: Duration = Duration::from_millis(200);
 
+const PURGE_EVERY: Duration = Duration::from_secs(3600);
+
 const PAGE: usize = 1000;
 const SWEEP_DEADLINE: Duration = Duration::from_secs(3600);
-
-/// The entry that holds, for each lane, the position below which it has been swept.
-const SWEPT: &str = "swept";
 
 pub(crate) struct Upkeep {
     context: Arc<Context>,
     writers: Writers,
     targets: watch::Receiver<Vec<Arc<Target>>>,
     findings: HashMap<usize, Findings>,
+    purged: HashMap<usize, Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Findings {
     broken_lanes: u64,
     incomplete_rows: u64,
+    unindexed_rows: u64,
 }
 
 impl Upkeep {
     pub(crate) fn new(context: Arc<Context>, writers: Writers, targets: watch::Receiver<Vec<Arc<Target>>>) -> Self {
-        Self { context, writers, targets, findings: HashMap::default() }
+        Self { context, writers, targets, findings: HashMap::default(), purged: HashMap::default() }
     }
 
     /// Ends only with an error.
@@ -84,23 +92,27 @@ impl Upkeep {
         let store = &context.store;
         let names: Vec<_> = Lane::all().map(LaneState::entry_name).collect();
         let lanes: Vec<LaneState> = store.load(&table, &names).await?.into_iter().map(|it| it.value).collect();
+        self.refresh(target).await?;
         if thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot()) {
             self.sweep(target, &lanes).await?;
             if let Err(error) = self.mend(target).await? {
                 tracing::warn!(collection = %target.namespace, %error, "cannot fetch incomplete rows; trying again later");
             }
         }
-        if let Some(reactor) = context.reactor.as_ref().filter(|_| thorough) {
-            store.call_within(SWEEP_DEADLINE, |_| reactor.purge(&table)).await?;
+        if self.purged.get(&target.number).is_none_or(|at| at.elapsed() >= PURGE_EVERY) {
+            self.purge(target).await?;
+            self.purged.insert(target.number, Instant::now());
         }
+        let unindexed_rows = store.call(|sink| sink.unindexed(&table)).await?;
         let incomplete_rows = store.call(|sink| sink.incomplete(&table, None, PAGE)).await?.len() as u64;
         let broken_lanes = lanes.iter().filter(|lane| lane.condition.is_broken()).count() as u64;
-        let now = Findings { broken_lanes, incomplete_rows };
+        let now = Findings { broken_lanes, incomplete_rows, unindexed_rows };
         let before = self.findings.insert(target.number, now).unwrap_or_default();
         self.warn(target, &lanes, if thorough { Findings::default() } else { before }, now);
         store.status.send_modify(|status| {
             status.broken_lanes = self.findings.values().map(|findings| findings.broken_lanes).sum();
             status.incomplete_rows = self.findings.values().map(|findings| findings.incomplete_rows).sum();
+            status.unindexed_rows = self.findings.values().map(|findings| findings.unindexed_rows).sum();
         });
         Ok(())
     }
@@ -109,6 +121,13 @@ impl Upkeep {
         let table = &target.name;
         if lanes.iter().any(|lane| lane.condition.awaits_snapshot()) {
             return;
+        }
+        if before.unindexed_rows == 0 && now.unindexed_rows > 0 {
+            tracing::warn!(
+                table,
+                rows = now.unindexed_rows,
+                "the sink stores rows that it cannot index; correct its mapping or the documents"
+            );
         }
         if before.broken_lanes == 0 && now.broken_lanes > 0 {
             tracing::error!(
@@ -127,79 +146,29 @@ impl Upkeep {
         }
     }
 
-    async fn sweep(&self, target: &Arc<Target>, lanes: &[LaneState]) -> Result<(), Error> {
-        let (store, table) = (&self.context.store, target.table());
-        let below: [Position; Lane::COUNT] = std::array::from_fn(|lane| lanes[lane].sweep_below);
-        let swept = store.load_one::<Vec<Position>>(&table, SWEPT).await?;
-        if below.iter().enumerate().all(|(lane, &due)| due == swept.value.get(lane).copied().unwrap_or_default()) {
-            return Ok(());
-        }
-        // Handlers hear of each document that goes, which then leaves a tombstone at the floor.
-        while let Some(reactor) = &self.context.reactor
-            && let gone = store.call_within(SWEEP_DEADLINE, |_| reactor.below(&table, &below, PAGE)).await?
-            && !gone.is_empty()
-        {
-            for id in gone {
-                let stamp = Stamp { position: below[Lane::of(&id).index()], ..Stamp::default() };
-                self.write(target, stamp, id, Op::Delete, Body::Sweep);
+    /// Hands each live document for which `change` gives one to its writer, a page at a time.
+    async fn rewrite(
+        &self,
+        target: &Arc<Target>,
+        change: impl Fn(&Bookkeeping) -> Option<(Stamp, Body)>,
+    ) -> Result<(), Error> {
+        let (table, mut after) = (target.table(), None);
+        loop {
+            let page = self.context.store.call(|sink| sink.scan(&table, after.as_ref(), PAGE)).await?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = Some(last.clone());
+            // A row that the user's table had from the start has never had a document.
+            for (id, bookkeeping) in page.into_iter().filter(|(_, bookkeeping)| bookkeeping.revision > 0) {
+                if let Some((stamp, body)) = change(&bookkeeping) {
+                    self.write(target, stamp, id, Op::Update, body);
+                }
             }
             self.writers.flush().await;
         }
-        let removed = store.call_within(SWEEP_DEADLINE, |sink| sink.sweep(&table, &below)).await?;
-        store.status.send_modify(|status| status.swept += removed);
-        if removed > 0 {
-            tracing::info!(table = target.name, removed, "swept what a snapshot or a truncate showed to be gone");
-        }
-        // After a lost race the sweep is only repeated.
-        store.save(&table, vec![swept.replace(SWEPT.into(), below.into()).0]).await.map(drop)
     }
 
     fn write(&self, target: &Arc<Target>, stamp: Stamp, id: Id, op: Op, body: Body) {
         let change = Change { id, key: Key::from_stored("{}"), stamp, op, body, details: None };
         self.writers.write(Item::of_upkeep(target, stamp.position.epoch(), change));
-    }
-
-    /// The outer error stops the worker. The inner one is the source's, and passes.
-    async fn mend(&self, target: &Arc<Target>) -> Result<Result<(), SourceError>, Error> {
-        let (store, table) = (&self.context.store, target.table());
-        let mut rows = store.call(|sink| sink.incomplete(&table, None, PAGE)).await?;
-        let Some(owner) = Owner::load(store, &table).await?.filter(|_| !rows.is_empty()) else { return Ok(Ok(())) };
-        if owner.key.is_empty() {
-            let Some(source) = &self.context.source else { return Ok(Ok(())) };
-            match (source.origin(&target.namespace).await, owner.origin()) {
-                (Err(error), _) => return Ok(Err(error)),
-                (Ok(origin), Some(owners)) if !origin.same_cluster(owners) => {
-                    let is_fed = target.is_fed.load(Ordering::Relaxed);
-                    return if is_fed { Err(Error::WrongSource(target.namespace.clone())) } else { Ok(Ok(())) };
-                }
-                (Ok(_), _) => {}
-            }
-        }
-        while let Some((last, _)) = rows.last().cloned() {
-            if !owner.key.is_empty() {
-                self.inherit(target, &rows).await?;
-            } else if let Err(error) = self.writers.refetch(target, owner.epoch(), &rows).await {
-                return Ok(Err(error));
-            }
-            rows = store.call(|sink| sink.incomplete(&table, Some(&last), PAGE)).await?;
-        }
-        Ok(Ok(()))
-    }
-
-    /// Gives SQL rows whose key has changed the values that they had under the old one.
-    async fn inherit(&self, target: &Arc<Target>, rows: &[(Id, Key)]) -> Result<(), Error> {
-        let (store, table) = (&self.context.store, target.table());
-        for page in rows.chunks(64) {
-            let ids: Vec<_> = page.iter().map(|(id, _)| id.clone()).collect();
-            for row in store.call(|sink| sink.rows(&table, &ids, usize::MAX)).await? {
-                if let Some(moved) = row.bookkeeping.notes.and_then(|notes| notes.flaws.moved)
-                    && let Some(values) = values_before(store, &table, moved).await?
-                {
-                    self.write(target, Stamp::default(), row.id, Op::Update, Body::Inherit(moved, values));
-                }
-            }
-            self.writers.flush().await;
-        }
-        Ok(())
     }
 }
