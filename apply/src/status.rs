@@ -33,14 +33,16 @@ pub struct Status {
     pub unindexed_rows: u64,
     /// Lanes that have lost messages, and that no snapshot has made whole again.
     pub broken_lanes: u64,
-    /// Calls that are being retried because the sink does not answer.
+    /// Lanes whose messages are held because an earlier one has not come.
+    pub waiting_lanes: u64,
+    /// Calls that the sink has failed, or has left unanswered for ten seconds.
     pub waiting_for_sink: u64,
 }
 
 impl Status {
     /// Whether the sink answers and no message is known to be missing.
     pub fn is_healthy(&self) -> bool {
-        self.waiting_for_sink == 0 && self.broken_lanes == 0
+        self.waiting_for_sink == 0 && self.waiting_lanes == 0 && self.broken_lanes == 0
     }
 }
 

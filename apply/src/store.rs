@@ -73,7 +73,21 @@ impl Store {
     {
         let (mut pauses, mut waiting, mut warned) = (crate::pauses(), None, None::<Instant>);
         loop {
-            let cause = match tokio::time::timeout(deadline, call(&*self.sink)).await {
+            let mut count_as_waiting = || {
+                waiting.get_or_insert_with(|| {
+                    self.status.send_modify(|status| status.waiting_for_sink += 1);
+                    Waiting(&self.status)
+                });
+            };
+            let mut attempt = std::pin::pin!(tokio::time::timeout(deadline, call(&*self.sink)));
+            let outcome = match tokio::time::timeout(deadline / 3, &mut attempt).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    count_as_waiting();
+                    attempt.await
+                }
+            };
+            let cause = match outcome {
                 Ok(Err(SinkError::Unavailable(cause))) => cause,
                 Ok(outcome) => return outcome,
                 Err(_) => {
@@ -81,10 +95,7 @@ impl Store {
                     "no answer in time".into()
                 }
             };
-            waiting.get_or_insert_with(|| {
-                self.status.send_modify(|status| status.waiting_for_sink += 1);
-                Waiting(&self.status)
-            });
+            count_as_waiting();
             if warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
                 warned = Some(Instant::now());
                 tracing::warn!(cause, "the sink is unavailable; holding the messages and retrying");

@@ -19,6 +19,7 @@ mod publishing;
 mod refetch;
 mod secrets;
 mod settings;
+mod shaping;
 mod sink_outages;
 mod snapshots;
 mod sync;

@@ -102,9 +102,9 @@ impl Tables {
         if context.config.tables.contains_key(&event.namespace) {
             let (shaping, namespace) = (context.shaping(&event.namespace), event.namespace.clone());
             let refuse = |problem| Error::Settings { namespace: namespace.clone(), problem };
-            event
-                .hide(&shaping.redaction)
-                .map_err(|key| refuse(format!("{key:?} cannot be hidden, since it names the row")))?;
+            event.hide(&shaping.redaction).map_err(|key| {
+                refuse(format!("{key:?} cannot be hidden; of a SQL row, only whole columns outside the key can"))
+            })?;
             if shaping.has_paths() && context.has_columns() {
                 return Err(refuse("`columns` are for documents; a SQL source's get their types from `types`".into()));
             }

@@ -39,6 +39,8 @@ pub(super) struct TableWriter {
     target: Arc<Target>,
     lanes: Lanes,
     hold: Hold,
+    /// How many lanes the status counts for it.
+    waiting_lanes: u64,
     parts: Parts,
     /// How many messages have lately fitted [`BASE_BYTES`].
     batch_limit: usize,
@@ -52,6 +54,7 @@ impl TableWriter {
             target,
             lanes: Lanes::new(),
             hold: Hold::default(),
+            waiting_lanes: 0,
             parts: Parts::default(),
             batch_limit: BATCH_MESSAGES,
         }
@@ -106,6 +109,11 @@ impl TableWriter {
         self.reload_lanes(&held).await?;
         for lane in held {
             self.hold.release(lane, &mut self.lanes[&lane].value.clone(), patience, &mut ready);
+        }
+        let (before, now) = (self.waiting_lanes, self.hold.lanes().len() as u64);
+        if now != before {
+            self.waiting_lanes = now;
+            self.context.store.status.send_modify(|status| status.waiting_lanes = status.waiting_lanes + now - before);
         }
         self.commit(ready).await
     }

@@ -119,12 +119,19 @@ impl<'a> RowEvent<'a> {
         self.after.0.iter().map(|(name, value)| (name.as_ref(), self.column_type(name, value, types)))
     }
 
-    /// Removes the excluded columns, and makes the masked ones text. Fails with a key's column, which names the row.
+    /// Removes the excluded columns, and makes the masked ones text. Fails with a path that cannot be hidden: a
+    /// column of the key, or a part of a column.
     pub fn hide(&mut self, redaction: &crate::Redaction) -> Result<(), String> {
         if redaction.0.is_empty() {
             return Ok(());
         } else if let Some(name) = self.key_names().find(|name| redaction.of_column(name).is_some()) {
             return Err(name.into());
+        }
+        let is_inside = |path: &str| {
+            self.after.0.iter().any(|(name, _)| path.strip_prefix(&**name).is_some_and(|rest| rest.starts_with('.')))
+        };
+        if let Some((path, _)) = redaction.0.iter().find(|(path, _)| is_inside(path)) {
+            return Err(path.clone());
         }
         let mask = serde_json::from_str(crate::delta::redact::MASK).expect("the mask is JSON");
         for row in self.before.iter_mut().chain([&mut self.after]) {

@@ -20,7 +20,7 @@ pub(crate) use outbox::Outbox;
 
 use crate::checkpoint::Checkpoint;
 use crate::confirm::Advance;
-use crate::source::event::{self, Names, StreamEvent, What};
+use crate::source::event::{Names, StreamEvent, What};
 use crate::source::stream::{Batch, Stream};
 use crate::source::token::Resume;
 use crate::source::wall_clock;
@@ -49,8 +49,6 @@ pub(crate) struct Sequencer {
     snapshots: Snapshots,
     outbox: Outbox,
     pending: Envelopes,
-    /// The fields of a split event whose last fragment has not come.
-    fragments: Vec<u8>,
     /// The time of the latest event.
     latest: ClusterTime,
     /// A time up to which every change is queued, and after which none is. `None` inside a transaction.
@@ -81,7 +79,6 @@ impl Sequencer {
             collections,
             outbox,
             pending: Envelopes::default(),
-            fragments: Vec::new(),
             latest: checkpoint.resume.time,
             whole: None,
             started,
@@ -142,18 +139,7 @@ impl Sequencer {
         let mut previous = None;
         for raw in batch.events()? {
             count += 1;
-            let joined;
-            let received = StreamEvent::read(raw?)?;
-            let token = received.token;
-            let mut event = received;
-            if let What::Fragment { last } = event.what {
-                event::join(&mut self.fragments, raw?)?;
-                if !last {
-                    continue;
-                }
-                joined = Doc::assemble(&std::mem::take(&mut self.fragments));
-                event = StreamEvent::read(Doc::new(&joined)?)?;
-            }
+            let event = StreamEvent::read(raw?)?;
             let time = event.position.time();
             if !snapshots_had_turn && (self.whole.is_some() || time > self.latest) {
                 self.queue(previous).await?;
@@ -165,15 +151,10 @@ impl Sequencer {
                 self.queue(previous).await?;
                 return Err(stop);
             }
-            previous = Some(token);
+            previous = Some(event.token);
             if self.pending.bytes() >= QUEUE_AT_BYTES {
                 self.queue(previous).await?;
             }
-        }
-        if !self.fragments.is_empty() {
-            // The checkpoint never rests inside a split event.
-            self.queue(previous).await?;
-            return Ok(count.max(1));
         }
         // A batch with events may have ended inside a transaction, unless the server has looked past their time.
         if count == 0 || batch.end.time > self.latest {
@@ -200,7 +181,7 @@ impl Sequencer {
             What::Rename { from, to } if captured(*from).or(captured(*to)).is_some() => {
                 return Err(Error::Renamed { from: text(*from), to: text(*to) });
             }
-            What::Rename { .. } | What::Fragment { .. } | What::Other => {}
+            What::Rename { .. } | What::Other => {}
         }
         Ok(())
     }

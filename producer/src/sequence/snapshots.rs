@@ -14,7 +14,7 @@ use crate::source::{Failure, wall_clock};
 use crate::{Config, Error, Source};
 
 /// The size of envelopes that a chunk aims at.
-const CHUNK_BYTES: usize = 3 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
 
 /// A range starts with this many documents, since their size is not known yet.
 const FIRST_CHUNK: u32 = 16;

@@ -22,10 +22,6 @@ pub(crate) enum What<'a> {
         from: Names<'a>,
         to: Names<'a>,
     },
-    /// A piece of an event over 16 MB. The pieces' fields, put together, are the event.
-    Fragment {
-        last: bool,
-    },
     /// Changes no document, as an index build does.
     Other,
 }
@@ -33,7 +29,7 @@ pub(crate) enum What<'a> {
 impl<'a> StreamEvent<'a> {
     pub(crate) fn read(event: Doc<'a>) -> Result<Self, Error> {
         let [mut token, mut kind, mut names, mut to, mut key, mut full, mut description] = [None; 7];
-        let [mut wall_time, mut session, mut number, mut split] = [None; 4];
+        let [mut wall_time, mut session, mut number] = [None; 3];
         for element in event.elements() {
             let Element { name, value, .. } = element?;
             *match name {
@@ -47,17 +43,12 @@ impl<'a> StreamEvent<'a> {
                 b"wallTime" => &mut wall_time,
                 b"lsid" => &mut session,
                 b"txnNumber" => &mut number,
-                b"splitEvent" => &mut split,
                 _ => continue,
             } = Some(value);
         }
         let token = doc(token)?;
         let position = token::position(token)?;
         let done = |what| Ok(Self { token, position, what });
-        if let Some(split) = split {
-            let get = |name| split.doc()?.get(name)?.ok_or(Malformed)?.integer();
-            return done(What::Fragment { last: get("fragment")? == get("of")? });
-        }
         let operation = match kind.ok_or(Malformed)?.text()? {
             b"insert" => Operation::Insert(doc(full)?),
             b"replace" => Operation::Replace(doc(full)?),
@@ -75,17 +66,6 @@ impl<'a> StreamEvent<'a> {
         let id = doc(key)?.element("_id")?.ok_or(Malformed)?;
         done(What::Change(read_names(names)?, Event { operation, id, position, wall_time, transaction }))
     }
-}
-
-/// Appends a fragment's fields to those of the fragments before it. The last `_id` is the one that counts.
-pub(crate) fn join(fields: &mut Vec<u8>, fragment: Doc<'_>) -> Result<(), Malformed> {
-    for element in fragment.elements() {
-        let element = element?;
-        if element.name != b"splitEvent" {
-            fields.extend_from_slice(element.raw);
-        }
-    }
-    Ok(())
 }
 
 fn doc(value: Option<Value<'_>>) -> Result<Doc<'_>, Malformed> {

@@ -48,8 +48,7 @@ impl From<mongodb::error::Error> for Failure {
                     239 | 246 => Self::NoSnapshot,
                     280 => Self::TokenNotFound,
                     286 => Self::HistoryLost,
-                    // The second is for an event with a field that no fragment can hold.
-                    10334 | 7182500 => Self::TooLarge,
+                    10334 => Self::TooLarge,
                     code if PASSING_CODES.contains(&code) => Self::Passing(name),
                     _ if error.contains_label("ResumableChangeStreamError") => Self::Passing(name),
                     _ => Self::Refused(name),

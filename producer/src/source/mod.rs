@@ -35,8 +35,6 @@ pub struct Source {
     cluster_id: Option<[u8; 12]>,
     /// Whether the server reports `disambiguatedPaths`: from 6.1.
     pub(crate) exact_paths: bool,
-    /// Whether it has `$changeStreamSplitLargeEvent`: from 6.0.9 and 7.0.
-    splits_events: bool,
 }
 
 impl Source {
@@ -65,12 +63,7 @@ impl Source {
         if version < vec![5] {
             return Err(Error::TooOld);
         }
-        Ok(Self {
-            cluster_id: cluster_id(&client).await?,
-            exact_paths: version >= vec![6, 1],
-            splits_events: version >= vec![7] || (vec![6, 0, 9]..vec![6, 1]).contains(&version),
-            client,
-        })
+        Ok(Self { cluster_id: cluster_id(&client).await?, exact_paths: version >= vec![6, 1], client })
     }
 
     /// Where a collection lives. It must exist, and be one that can be captured.

@@ -71,9 +71,6 @@ impl Stream {
         if source.exact_paths {
             options.insert("showExpandedEvents", true);
         }
-        if source.splits_events {
-            stages.push(doc! { "$changeStreamSplitLargeEvent": {} });
-        }
         Self { source: source.clone(), database: database.into(), collection, options, stages }
     }
 

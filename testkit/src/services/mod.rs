@@ -16,7 +16,7 @@ use std::io::Write;
 use std::time::Duration;
 
 pub use self::mongodb::{MongoCluster, MongoClusterOptions, MongoDatabase, MongoDb, MongoVersion};
-pub use self::postgres::{Postgres, PostgresDatabase};
+pub use self::postgres::{Pooler, Postgres, PostgresDatabase};
 pub use self::pubsub::{Message, PubSub, Subscription, Topic};
 
 /// Generous, since many servers may be starting at once on a small machine.

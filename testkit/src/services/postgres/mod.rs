@@ -1,12 +1,14 @@
 //! Postgres, and a database for each test.
 
 mod account;
+mod pooler;
 mod server;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::sync::OnceCell;
 use url::Url;
 
+pub use self::pooler::Pooler;
 use self::server::Server;
 use super::Service;
 use super::origin::Origin;
@@ -75,6 +77,11 @@ impl PostgresDatabase {
         let moved = url.set_ip_host(proxy.address().ip()).and_then(|()| url.set_port(Some(proxy.address().port())));
         moved.expect("the URL was checked to have a host");
         url.into()
+    }
+
+    /// Starts a PgBouncer in front of the database.
+    pub async fn pooler(&self) -> Result<Pooler> {
+        Pooler::start(&self.url).await
     }
 
     /// Opens a connection.
