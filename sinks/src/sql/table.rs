@@ -42,8 +42,7 @@ pub(super) async fn open(
         }
     }
     let columns = if table.key.is_empty() { Vec::new() } else { opener.extend().await? };
-    let any = format!("SELECT 1 FROM {} LIMIT 1", opener.name);
-    Ok(Opened { has_rows: !opener.connection.collect(&any, &Batch::unit(), |_| Ok(())).await?.is_empty(), columns })
+    Ok(Opened { has_rows: opener.has_rows().await?, columns })
 }
 
 impl Opener<'_> {
@@ -150,9 +149,21 @@ impl Opener<'_> {
         }
         if !script.is_empty() {
             self.connection.script(&script).await?;
+            // A new table has only its key, and the bookkeeping belongs after the first row's columns. The change
+            // above has locked the table, so an empty one stays empty.
+            if found.iter().all(|it| it.is_key || it.column.name == BOOKKEEPING) && !self.has_rows().await? {
+                let (table, bytes) = (format!("ALTER TABLE {}", self.name), self.dialect.bytes_type);
+                let script = format!("{table} DROP COLUMN {BOOKKEEPING}; {table} ADD COLUMN {BOOKKEEPING} {bytes};");
+                self.connection.script(&script).await?;
+            }
             found = self.columns().await?;
         }
         Ok(found.into_iter().map(|it| it.column).filter(|column| column.name != BOOKKEEPING).collect())
+    }
+
+    async fn has_rows(&mut self) -> Result<bool, SinkError> {
+        let any = format!("SELECT 1 FROM {} LIMIT 1", self.name);
+        Ok(!self.connection.collect(&any, &Batch::unit(), |_| Ok(())).await?.is_empty())
     }
 
     fn definition(&self, Column { name, kind, .. }: &Column) -> Result<String, SinkError> {
