@@ -45,7 +45,7 @@ async fn a_wrong_sink_url() -> Result<()> {
 async fn a_wrong_output_or_input() -> Result<()> {
     let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
     pipeline.produce("pubsub://only-a-project").fails_with(&["pubsub://PROJECT/NAME"]).await?;
-    pipeline.produce(&format!("kafka://{}", closed_port())).fails_with(&["--to takes pubsub://"]).await?;
+    pipeline.produce(&format!("kafka://{}", closed_port())).fails_with(&["--to is wrong", "takes pubsub://"]).await?;
     pipeline.produce("no/such/folder.jsonl").fails_with(&["cannot write to no/such/folder.jsonl"]).await?;
     pipeline.apply("missing.jsonl", &store).fails_with(&["cannot read missing.jsonl"]).await?;
     let mut no_sink = Deltaline::new(&pipeline.folder, ["apply", "--from", "pubsub://project/orders"]);
@@ -130,7 +130,7 @@ async fn a_wrong_config_file() -> Result<()> {
         ("colection = ['a.b']", ["`colection`", "did you mean `collection`"]),
         ("to = 'sqlite:a.db'", ["`to`", "`sink` for the worker"]),
         ("\r\nsource = unquoted", ["bad.toml", "line 2"]),
-        ("[tables.'a.b']\nnmae = 'c'", ["\"a.b\"", "`name`"]),
+        ("[tables.'a.b']\nnmae = 'c'", ["\"a.b\"", "name = "]),
         ("writers = [1]", ["`writers`", "one string or number"]),
         ("input = '-'\nwriters = 0", ["'0'", "writers"]),
         ("input = '-'\ngap_wait = 'soon'", ["'soon'", "number of seconds"]),

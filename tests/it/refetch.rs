@@ -18,7 +18,7 @@ async fn rows_with_no_base_are_fetched_from_their_own_cluster_whatever_the_type_
     for store in Store::each().await? {
         let apply = || pipeline.apply("deltas.jsonl", &store);
         let output = apply().succeeds().await?;
-        assert!(output.stderr.contains("--source lets the worker fetch them"), "{output}");
+        assert!(output.stderr.contains("for MongoDB so does --source"), "{output}");
         assert_eq!((store.count("orders").await?, store.incomplete().await?.len()), (0, 101));
 
         apply().with(["--source", other.url()]).fails_with(&["another cluster", "the producer's source"]).await?;

@@ -76,8 +76,9 @@ async fn sigterm_is_bounded_while_the_sink_is_silent_and_nothing_is_lost() -> Re
     store.converges(&pipeline.orders).await?;
 
     proxy.go_silent();
-    pipeline.increment(1).await?;
-    proxy.wait_for_faults(1, PATIENCE).await?;
+    // One call may be the upkeep's, which a shutdown does not wait for. These rows need every writer.
+    pipeline.insert(4..60).await?;
+    proxy.wait_for_faults(2, PATIENCE).await?;
     let output = sync.terminate(PATIENCE).await?;
     assert!(output.stderr.contains("stopped after waiting"), "{output}");
     pipeline.sync(&store).catch_up().await?;
