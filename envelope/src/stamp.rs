@@ -61,7 +61,7 @@ pub enum Tie {
     Arrival,
     /// No other change of the row has this place, so a tie is a duplicate.
     Alone,
-    /// Its `total_order` in a transaction.
+    /// Its `total_order` in a MongoDB transaction, or the low bits of its LSN in Postgres's first streamed one.
     Order(u32),
     /// MySQL's `row`, with hashes of `before` and `after`. In a compressed binlog `row` restarts with each statement,
     /// so a lower one is new if it starts from the state that the last one left.

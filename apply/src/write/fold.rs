@@ -1,6 +1,6 @@
 //! The fold: what a key's changes make of its row, and what each of them found and left. No I/O.
 
-use deltaline_envelope::{Base, Body, Change, Document, Draft, Lane, Move, Op, Position};
+use deltaline_envelope::{Base, Body, Change, Document, Draft, Lane, Move, Op, Position, Stamp};
 
 use super::gate::{Rank, Verdict};
 use super::moves::Remains;
@@ -204,7 +204,7 @@ impl<'a> Fold<'a> {
                 self.left.extend(self.document().map(|doc| (*moved, Remains { doc, flaws: self.flaws.clone() })));
                 self.replace(None, change)
             }
-            Body::Partial { sent, unsent, moved } => self.complete(sent, unsent, *moved, change),
+            Body::Partial { sent, unsent, moved } => self.complete(sent, unsent, *moved, step),
             Body::Delta(delta) => {
                 let base = match (change.stamp.stock, self.rank) {
                     (None, Some(rank)) if rank.stamp.position >= step.floor.position => Some(Base::Exact),
@@ -220,12 +220,14 @@ impl<'a> Fold<'a> {
         };
         if applied {
             tally.applied += 1;
-            return self.record(change);
+            self.record(change);
+            return self.clear_floor(step);
         }
         tally.missed += 1;
         // A stock change may have no position, so the stamp itself must keep older images from clearing the mark.
         if change.stamp.stock.is_some() {
             self.record(change);
+            self.clear_floor(step);
         }
         let position = self.rank.map_or(change.stamp.position, |rank| rank.stamp.position.max(change.stamp.position));
         self.changed |= self.missed < Some(position);
@@ -237,22 +239,38 @@ impl<'a> Fold<'a> {
         self.changed = true;
     }
 
+    /// A stock change that got past the floor without reaching it, for want of a position,
+    /// must not lose its row to that floor's sweep.
+    fn clear_floor(&mut self, step: &Step<'_>) {
+        let Stamp { position, stock, .. } = step.change.stamp;
+        let has_no_position = stock.is_some() && position == Position::default().in_epoch(position.epoch());
+        if let Some(rank) = self.rank.as_mut().filter(|_| has_no_position) {
+            rank.stamp.position = rank.stamp.position.max(step.floor.position);
+        }
+    }
+
     fn replace(&mut self, doc: Option<&'a Document>, change: &Change) -> bool {
         self.missed = self.missed.filter(|&missed| change.stamp.stock.is_none() && missed > change.stamp.position);
-        (self.doc, self.flaws) = (doc.map(Draft::new), Flaws::default());
+        let source_ms = |stamp: Stamp| stamp.stock.map(|stock| stock.source_ms);
+        let is_same_transaction = self.rank.is_some_and(|rank| source_ms(rank.stamp) == source_ms(change.stamp));
+        let doubt = self.flaws.doubt && is_same_transaction && matches!(change.body, Body::MoveAway(_));
+        (self.doc, self.flaws) = (doc.map(Draft::new), Flaws { doubt, ..Flaws::default() });
         true
     }
 
     /// Takes the columns that were not sent from the row as it is. Those that it lacks too are marked.
-    fn complete(&mut self, sent: &'a Document, unsent: &[String], moved: Option<Move>, change: &Change) -> bool {
+    fn complete(&mut self, sent: &'a Document, unsent: &[String], moved: Option<Move>, step: &Step<'_>) -> bool {
         // What this key held before a move belongs to another row, unless this is the same move again.
-        let moved = moved.filter(|_| self.rank.is_none_or(|rank| rank.stamp.position != change.stamp.position));
+        let held_at = self.rank.filter(|_| self.doc.is_some()).map(|rank| rank.stamp.position);
+        let moved = moved.filter(|_| held_at.is_none_or(|position| position < step.change.stamp.position));
+        // Only a deferrable key lets a row move onto one that is still there, and the next delete may mean either.
+        let overlaps = moved.is_some() && held_at.is_some_and(|position| position > step.floor.position);
         let (mut draft, mut old) = (Draft::new(sent), self.doc.take().filter(|_| moved.is_none()));
         let mut is_kept = |name: &String| {
             !self.flaws.unsent.contains(name) && old.as_mut().is_some_and(|old| draft.take_column(name, old))
         };
         let lacking: Vec<_> = unsent.iter().filter(|name| !is_kept(name)).cloned().collect();
-        let doubt = lacking.len() < unsent.len() && (self.flaws.doubt || self.missed.is_some());
+        let doubt = overlaps || lacking.len() < unsent.len() && (self.flaws.doubt || self.missed.is_some());
         let moved = moved.or(self.flaws.moved);
         self.inherited.extend(moved.filter(|_| lacking.is_empty()));
         self.flaws = Flaws { doubt, moved: moved.filter(|_| !lacking.is_empty()), unsent: lacking };

@@ -79,8 +79,13 @@ impl Rank {
             // Postgres's first streamed transaction does not say which commit came before it. A change that was
             // logged before a commit that the row is already past is a replay of it.
             let is_first_again = |commit: Commit| commit.log == 0 && new.position.offset() < commit.order.0;
-            return (stock.read.is_none() && stock.commit.is_none() && old.commit.is_some_and(is_first_again))
-                .then_some(Verdict::Stale);
+            let is_past = match (old.tie, stock.tie) {
+                (Tie::Order(last), Tie::Order(lsn)) if stock.ord.is_none() && stock.source_ms == old.source_ms => {
+                    lsn.wrapping_sub(last).cast_signed() < 0
+                }
+                _ => old.commit.is_some_and(is_first_again),
+            };
+            return (stock.read.is_none() && stock.commit.is_none() && is_past).then_some(Verdict::Stale);
         };
         match (order.cmp(&highest), old.tie, stock.tie) {
             (Greater, ..) => Some(Verdict::Newer),

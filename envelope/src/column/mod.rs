@@ -112,15 +112,17 @@ impl FromStr for ColumnType {
         let arguments = arguments.split(',').map(str::trim).filter(|argument| !argument.is_empty());
         let arguments: Vec<i16> = arguments.map(str::parse).collect::<Result<_, _>>().map_err(|_| unknown())?;
         let digits = arguments.first().map(|&digits| digits.clamp(0, 9) as u8);
-        Ok(match format!("{}{after}", before.trim_end()).as_str() {
+        Ok(match format!("{}{after}", before.trim_end()).trim_end_matches(" unsigned") {
             "boolean" | "bool" => Self::Boolean,
-            "integer" | "int" | "smallint" | "bigint" => Self::Integer,
-            "double" | "double precision" | "real" | "float" => Self::Double,
+            "integer" | "int" | "smallint" | "bigint" | "int2" | "int4" | "int8" | "tinyint" | "mediumint" | "year" => {
+                Self::Integer
+            }
+            "double" | "double precision" | "real" | "float" | "float4" | "float8" => Self::Double,
             "decimal" | "numeric" => Self::Decimal(
                 arguments.first().map(|&precision| (precision as u16, arguments.get(1).copied().unwrap_or(0))),
             ),
             "text" | "string" | "varchar" | "char" | "character" | "character varying" => Self::Text,
-            "bytes" | "bytea" | "blob" => Self::Bytes,
+            "bytes" | "bytea" | "blob" | "binary" | "varbinary" | "mediumblob" | "longblob" => Self::Bytes,
             "date" => Self::Date,
             "time" | "time without time zone" => Self::Time(digits),
             "timetz" | "time with time zone" => Self::TimeWithZone,

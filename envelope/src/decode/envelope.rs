@@ -145,6 +145,8 @@ impl<'a> Envelope<'a> {
             [previous, own].map(|part| part.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().ok());
         if stock.read != Some(Read::Initial) {
             stock.commit = previous.zip(own).map(|order| Commit { log: 0, order });
+            // The first streamed transaction has no place among the others, but its own changes are in LSN order.
+            stock.tie = own.filter(|_| previous.is_none()).map_or(Tie::Arrival, |lsn| Tie::Order(lsn as u32));
         }
         number(self.source.lsn).or(own).map(Position::of_offset)
     }
