@@ -38,7 +38,9 @@ pub mod services;
 mod wait;
 pub mod workload;
 
-pub use compare::{Comparison, Difference, Row, compare, compare_table, converged, count_rows, read_rows};
+pub use compare::{
+    Comparison, Difference, Row, compare, compare_documents, compare_table, converged, count_rows, read_rows,
+};
 pub use error::{Error, Result};
 pub use process::{Output, Process, Scratch};
 pub use proxy::Proxy;

@@ -9,7 +9,7 @@ mod sink;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bson::{Document, doc};
+use bson::{Document, RawDocument, doc};
 use futures::TryStreamExt;
 use mongodb::Collection;
 
@@ -30,6 +30,15 @@ pub async fn compare(collection: &Collection<Document>, sink: &str) -> Result<Co
 /// Like [`compare`], for a table with another name.
 pub async fn compare_table(collection: &Collection<Document>, sink: &str, table: &str) -> Result<Comparison> {
     let expected = read_source(collection, Dialect::of(sink)?).await?;
+    Ok(pair_up(expected, read_rows(sink, table).await?))
+}
+
+/// Like [`compare_table`], for a source that is a list of documents.
+pub async fn compare_documents(documents: &[Document], sink: &str, table: &str) -> Result<Comparison> {
+    let dialect = Dialect::of(sink)?;
+    let expected = |document: &Document| Expected::of(RawDocument::from_bytes(&document.to_vec().ok()?).ok()?, dialect);
+    let expected = documents.iter().map(expected).collect::<Option<_>>();
+    let expected = expected.ok_or_else(|| Error::Unexpected(format!("a document for {table} is malformed BSON")))?;
     Ok(pair_up(expected, read_rows(sink, table).await?))
 }
 
@@ -54,16 +63,19 @@ struct Expected {
     doc: Canonical,
 }
 
+impl Expected {
+    fn of(document: &RawDocument, dialect: Dialect) -> Option<Self> {
+        let doc = Canonical::parse(&mapping::to_json(document.as_bytes(), dialect)?.to_string())?;
+        Some(Self { id: id::plain_id(document).map(|id| dialect.stored(&id)), doc })
+    }
+}
+
 async fn read_source(collection: &Collection<Document>, dialect: Dialect) -> Result<Vec<Expected>> {
     let mut rows = Vec::new();
     let mut batches = collection.find(doc! {}).batch().await?;
     while let Some(batch) = batches.try_next().await? {
         for document in batch.doc_slices()? {
-            let row = document.ok().and_then(|document| {
-                let document = document.as_document()?;
-                let doc = Canonical::parse(&mapping::to_json(document.as_bytes(), dialect)?.to_string())?;
-                Some(Expected { id: id::plain_id(document).map(|id| dialect.stored(&id)), doc })
-            });
+            let row = document.ok().and_then(|document| Expected::of(document.as_document()?, dialect));
             rows.push(
                 row.ok_or_else(|| Error::Unexpected(format!("{} holds malformed BSON", collection.namespace())))?,
             );

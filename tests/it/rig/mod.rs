@@ -1,5 +1,6 @@
 //! The set-up that the tests share. It adds to the testkit what needs the product's own types.
 
+mod columns;
 mod command;
 mod feed;
 mod pipeline;
@@ -11,6 +12,7 @@ mod tap;
 use std::time::Duration;
 
 pub use anyhow::Result;
+pub use columns::Cells;
 pub use command::{Deltaline, closed_port};
 pub use feed::Feed;
 pub use pipeline::Pipeline;
