@@ -33,7 +33,11 @@ pub fn parse() -> anyhow::Result<(Arguments, Tables)> {
         None => File::default(),
     };
     let with_default = |argument: Arg| match file.settings.get(argument.get_id().as_str()) {
-        Some(values) if !values.is_empty() => argument.default_values(values).hide_default_value(true).required(false),
+        Some(values) if !values.is_empty() => {
+            // A switch shows no default, and clap refuses to hide one.
+            let takes_values = argument.get_action().takes_values();
+            argument.default_values(values).hide_default_value(takes_values).required(false)
+        }
         _ => argument,
     };
     let matches = each_argument(command, &with_default).try_get_matches();
