@@ -77,6 +77,10 @@ impl<'a> Fold<'a> {
                 (self.doc, self.missed, self.flaws) = (Some(Draft::new(sent)), None, Flaws::default());
             }
             // A lookup may be from the future, so the delta beside it is better wherever its base is known.
+            let sent_delta = match body {
+                Body::Delta(delta) if sent_before.is_some() => Some(delta),
+                _ => sent_delta,
+            };
             let exact = sent_delta.filter(|_| is_known).zip(self.doc.as_mut());
             if exact.is_some_and(|(delta, draft)| draft.apply(delta, Base::Exact).is_ok()) {
                 self.record(step.change);
@@ -127,6 +131,10 @@ impl<'a> Fold<'a> {
 
     fn is_exact_before(&self, step: &Step<'_>) -> bool {
         let is_current = |rank: Rank| match step.change.stamp.stock {
+            // A stock row with a position is a SQL row, so a truncate sweeps it, and no change was lost before that.
+            None if matches!(step.change.body, Body::Sweep) && rank.stamp.stock.is_some() => {
+                rank.stamp.position != Position::default()
+            }
             None => rank.stamp.position >= step.floor.position,
             Some(stock) => rank.history.ahead_ms == 0 || stock.source_ms > rank.history.ahead_ms,
         };
