@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use deltaline_envelope::{Body, Change, Id, Key, Lane, Op, Position, Stamp};
+use deltaline_envelope::{Body, Change, Id, Key, Lane, Namespace, Op, Position, Stamp};
 use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -73,6 +73,14 @@ impl Upkeep {
             self.pass(&target, true).await?;
         }
         Ok(())
+    }
+
+    /// Tells handlers of the rows that a truncate took, before they hear of any that takes the place of one.
+    pub(crate) async fn sweep_now(&self, namespace: &Namespace) -> Result<(), Error> {
+        let Some(target) = self.targets().into_iter().find(|it| it.namespace == *namespace) else { return Ok(()) };
+        let names: Vec<_> = Lane::all().map(LaneState::entry_name).collect();
+        let lanes = self.context.store.load::<LaneState>(&target.table(), &names).await?;
+        self.sweep(&target, &Vec::from_iter(lanes.into_iter().map(|it| it.value))).await
     }
 
     fn targets(&self) -> Vec<Arc<Target>> {

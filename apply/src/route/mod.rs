@@ -19,6 +19,7 @@ use crate::context::Context;
 use crate::input::{Delivery, Input};
 use crate::sink::DeadLetter;
 use crate::tables::{Tables, Target};
+use crate::upkeep::Upkeep;
 use crate::write::Writers;
 
 const IDLE_CHECK: Duration = Duration::from_millis(50);
@@ -206,7 +207,13 @@ impl Router {
             Decoded::Truncate(namespace, stamp) => {
                 // The floor would refuse the changes that came before it, and handlers are to see those.
                 self.writers.flush().await;
-                self.tables.truncate(&namespace, &stamp).await.map(|()| Route::Done)
+                self.tables.truncate(&namespace, &stamp).await?;
+                if self.context.reactor.is_some() {
+                    Upkeep::new(self.context.clone(), self.writers.clone(), self.targets())
+                        .sweep_now(&namespace)
+                        .await?;
+                }
+                Ok(Route::Done)
             }
             Decoded::Notice(Notice::Tombstone) => match RowEvent::of_tombstone(record, &self.context.decoding) {
                 Some(mut event) if self.tables.deleted_by_tombstones(&event.namespace).await? => {
