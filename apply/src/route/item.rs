@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use deltaline_envelope::{Body, Change, Decoded, Decoder, Header, Kind, Lane, Predecessor, Reading, Record};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::input::Ack;
@@ -21,9 +20,8 @@ pub(crate) struct Item {
     pub(crate) record: Record,
     /// `None` for what the upkeep makes, which no input waits for.
     pub(crate) ticket: Option<Ticket>,
-    /// How often a handler has failed on it, and when it may try again.
+    /// How often a handler has failed on it.
     pub(crate) failures: u32,
-    pub(crate) not_before: Option<Instant>,
 }
 
 pub(crate) enum Content {
@@ -79,17 +77,8 @@ impl Item {
                 *began = began.in_epoch(epoch);
             }
         }
-        let mut item = Self {
-            target,
-            lane,
-            header,
-            epoch,
-            content: Content::Signal,
-            record,
-            ticket: ticket.into(),
-            failures: 0,
-            not_before: None,
-        };
+        let mut item =
+            Self { target, lane, header, epoch, content: Content::Signal, record, ticket: ticket.into(), failures: 0 };
         item.set_content(content);
         item
     }
@@ -131,6 +120,10 @@ impl Item {
             }
             Content::Signal | Content::Dead { lost: None, .. } => return false,
         };
+        // What the upkeep makes has no message, so only this tells its dead letter from the others.
+        if let Some(change) = self.change().filter(|_| self.ticket.is_none()) {
+            self.record.key = Some(change.id.as_str().into());
+        }
         self.content = Content::Dead { reason, lost };
         true
     }

@@ -7,6 +7,7 @@ mod gate;
 mod hold;
 mod moves;
 mod parts;
+mod pause;
 mod table;
 mod writer;
 

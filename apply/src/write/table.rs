@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltaline_envelope::{Id, Lane};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -13,6 +13,7 @@ use super::batch::{Folded, Lanes, Plan};
 use super::cache::Cache;
 use super::hold::Hold;
 use super::parts;
+use super::pause::{Pause, Pauses};
 use super::writer::BATCH_MESSAGES;
 use crate::Error;
 use crate::context::Context;
@@ -28,6 +29,7 @@ const BASE_BYTES: usize = 8 << 20;
 /// Handlers run one after another while their transaction holds its locks, so their batches are shorter.
 const HANDLER_BATCH: usize = 512;
 const HANDLER_DEADLINE: Duration = Duration::from_secs(3600);
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 /// After this many conflicts in a row a batch is halved, and after the larger number it is given up.
 const CONFLICTS_TO_SPLIT: u32 = 3;
@@ -39,24 +41,41 @@ pub(super) struct TableWriter {
     target: Arc<Target>,
     lanes: Lanes,
     hold: Hold,
+    paused: Pauses,
+    /// The dead letters of the messages being committed, which a repeated attempt must not keep or count again.
+    buried: HashSet<String>,
     /// How many messages have lately fitted [`BASE_BYTES`].
     batch_limit: usize,
 }
 
 impl TableWriter {
     pub(super) fn new(context: Arc<Context>, cache: Cache, target: Arc<Target>) -> Self {
-        Self { context, cache, target, lanes: Lanes::new(), hold: Hold::default(), batch_limit: BATCH_MESSAGES }
+        let (hold, paused, buried) = Default::default();
+        Self { context, cache, target, lanes: Lanes::new(), hold, paused, buried, batch_limit: BATCH_MESSAGES }
     }
 
     pub(super) fn is_holding(&self) -> bool {
         !self.hold.is_empty()
     }
 
+    /// When a handler's next attempt is due.
+    pub(super) fn next_retry(&self) -> Option<Instant> {
+        self.paused.next_end()
+    }
+
+    pub(super) async fn retry(&mut self) -> Result<(), Error> {
+        for Pause { ready, later, .. } in self.paused.take_ended() {
+            self.commit(ready).await?;
+            self.write(later).await?;
+        }
+        Ok(())
+    }
+
     /// Commits the messages that are in order, and holds those that follow a gap.
     pub(super) async fn write(&mut self, items: Vec<Item>) -> Result<(), Error> {
         self.load_lanes(&items).await?;
         let (mut ahead, mut ready) = (BTreeMap::new(), Vec::with_capacity(items.len()));
-        for item in items {
+        for item in items.into_iter().filter_map(|item| self.paused.pass(item)) {
             if let Some(header) = &item.header {
                 let lane = ahead.entry(item.lane).or_insert_with(|| self.lanes[&item.lane].value.clone());
                 match lane.place(header) {
@@ -93,7 +112,8 @@ impl TableWriter {
     }
 
     async fn release(&mut self, patience: Duration) -> Result<(), Error> {
-        let (held, mut ready) = (self.hold.lanes(), Vec::new());
+        let (mut held, mut ready) = (self.hold.lanes(), Vec::new());
+        held.retain(|&lane| !self.paused.contains(lane));
         self.reload_lanes(&held).await?;
         for lane in held {
             self.hold.release(lane, &mut self.lanes[&lane].value.clone(), patience, &mut ready);
@@ -120,9 +140,9 @@ impl TableWriter {
         let (mut items, has_handler) = (VecDeque::from(items), self.context.reactor.is_some());
         let (mut limit, mut conflicts, mut pauses) = (usize::MAX, 0, crate::pauses());
         while !items.is_empty() {
-            let free = if has_handler { free_lanes_first(&mut items).await.min(HANDLER_BATCH) } else { items.len() };
+            let most = if has_handler { HANDLER_BATCH } else { items.len() };
             // A part goes alone, since the next one may need it from the sink.
-            let candidates = items.iter().take(limit.min(self.batch_limit).min(free));
+            let candidates = items.iter().take(limit.min(self.batch_limit).min(most));
             let count = candidates.take_while(|item| !matches!(item.content, Content::Part)).count().max(1);
             let batch = &mut items.make_contiguous()[..count];
             let span = tracing::debug_span!("commit", table = self.target.name, messages = count);
@@ -134,7 +154,7 @@ impl TableWriter {
                 Ok(Some(setback)) => {
                     // Those before it have just succeeded, and should not be rolled back again and again.
                     limit = setback.index.max(1);
-                    self.set_back(&mut batch[setback.index], setback)?;
+                    self.set_back(&mut items, setback)?;
                 }
                 Err(Error::Sink(SinkError::Conflict)) => {
                     self.forget(batch);
@@ -156,14 +176,17 @@ impl TableWriter {
                 Err(error) => return Err(error),
             }
         }
+        self.buried.clear();
         Ok(())
     }
 
-    fn set_back(&self, item: &mut Item, Setback { reason, decision, .. }: Setback) -> Result<(), Error> {
+    fn set_back(&mut self, items: &mut VecDeque<Item>, setback: Setback) -> Result<(), Error> {
+        let Setback { index, reason, decision } = setback;
+        let item = &mut items[index];
         item.failures += 1;
         tracing::warn!(collection = %self.target.namespace, attempt = item.failures, ?decision, "a handler failed");
         match decision {
-            Decision::RetryAfter(pause) => item.not_before = Some(Instant::now() + pause),
+            Decision::RetryAfter(pause) => self.paused.begin(items, index, Instant::now() + pause.min(LONGEST_PAUSE)),
             Decision::DeadLetter => _ = item.reject(reason, true),
             Decision::Stop => return Err(Error::Stopped { namespace: self.target.namespace.clone(), reason }),
         }
@@ -183,9 +206,11 @@ impl TableWriter {
         }
         let mut plan = Plan::new(items, &self.lanes, novelty);
         let bases = self.bases(plan.ids().cloned().collect(), items.len()).await?;
-        let letters = std::mem::take(&mut plan.letters);
+        let mut letters = std::mem::take(&mut plan.letters);
+        letters.retain(|letter| !self.buried.contains(&letter.id));
         let folded = plan.fold(bases, &self.lanes, &context);
         store.bury(&letters).await?;
+        self.buried.extend(letters.into_iter().map(|letter| letter.id));
         let Folded { commit, receipts, reactions, .. } = &folded;
         let setback = match &context.reactor {
             _ if commit.entries.is_empty() => None,
@@ -255,22 +280,6 @@ impl TableWriter {
             if let Some(change) = item.change() {
                 self.cache.forget(&self.target, &change.id);
             }
-        }
-    }
-}
-
-/// Moves the lanes that wait for a handler's retry to the back, and counts the messages before them. If every lane
-/// waits, so does this.
-async fn free_lanes_first(items: &mut VecDeque<Item>) -> usize {
-    loop {
-        let now = Instant::now();
-        let waiting: BTreeMap<_, _> =
-            items.iter().filter_map(|item| Some((item.lane, item.not_before.filter(|&at| at > now)?))).collect();
-        let Some(&earliest) = waiting.values().min() else { return items.len() };
-        items.make_contiguous().sort_by_key(|item| waiting.contains_key(&item.lane));
-        match items.partition_point(|item| !waiting.contains_key(&item.lane)) {
-            0 => tokio::time::sleep_until(earliest).await,
-            free => return free,
         }
     }
 }

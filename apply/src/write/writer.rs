@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltaline_envelope::{Decoded, Reading, Record};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::cache::Cache;
 use super::table::TableWriter;
@@ -28,18 +29,20 @@ pub(super) struct Writer {
     context: Arc<Context>,
     cache: Cache,
     tables: BTreeMap<usize, TableWriter>,
+    /// Those not yet answered, and whether each is the last.
+    flushes: Vec<(bool, oneshot::Sender<()>)>,
 }
 
 impl Writer {
     pub(super) fn new(context: Arc<Context>, cache: Cache) -> Self {
-        Self { context, cache, tables: BTreeMap::new() }
+        Self { context, cache, tables: BTreeMap::new(), flushes: Vec::new() }
     }
 
     pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) -> Result<(), Error> {
         let mut poll = tokio::time::interval(GAP_POLL);
         poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let mut jobs = Vec::new();
+            let (mut jobs, retry) = (Vec::new(), self.next_retry());
             tokio::select! {
                 count = queue.recv_many(&mut jobs, BATCH_MESSAGES) => match count {
                     0 => return Ok(()),
@@ -50,17 +53,40 @@ impl Writer {
                         table.poll(GAP_POLL).await?;
                     }
                 }
+                () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {
+                    for table in self.tables.values_mut() {
+                        table.retry().await?;
+                    }
+                }
             }
+            self.answer_flushes().await?;
         }
     }
 
+    fn next_retry(&self) -> Option<Instant> {
+        self.tables.values().filter_map(TableWriter::next_retry).min()
+    }
+
+    /// A flush waits for the handlers' retries too.
+    async fn answer_flushes(&mut self) -> Result<(), Error> {
+        if self.flushes.iter().any(|&(last, _)| last) {
+            for table in self.tables.values_mut() {
+                table.stop_waiting().await?;
+            }
+        }
+        if self.next_retry().is_none() {
+            self.flushes.drain(..).for_each(|(_, done)| _ = done.send(()));
+        }
+        Ok(())
+    }
+
     async fn work(&mut self, jobs: Vec<Job>) -> Result<(), Error> {
-        let (mut by_table, mut refetches, mut flushes) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        let (mut by_table, mut refetches) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for job in jobs {
             match job {
                 Job::Write(item) => by_table.entry(item.target.number).or_default().push(*item),
                 Job::Refetch(refetch) => refetches.push(refetch),
-                Job::Flush { last, done } => flushes.push((last, done)),
+                Job::Flush { last, done } => self.flushes.push((last, done)),
             }
         }
         for items in by_table.into_values() {
@@ -68,12 +94,6 @@ impl Writer {
         }
         for refetch in refetches {
             self.refetch(refetch).await?;
-        }
-        for (last, done) in flushes {
-            for table in self.tables.values_mut().filter(|_| last) {
-                table.stop_waiting().await?;
-            }
-            let _ = done.send(());
         }
         Ok(())
     }
