@@ -43,9 +43,10 @@ pub trait Inbox: Send + Sync + 'static {
     /// Called now and then, to forget keys that are past the retention.
     async fn purge(&self, table: &Table) -> Result<(), SinkError>;
 
-    /// Whether a handler's error is the storage's own and will pass, as a deadlock or a lost connection does. Such an
-    /// error is retried for ever, and never makes a dead letter.
-    fn is_passing(&self, error: &HandlerError) -> bool;
+    /// Takes the blame for a handler's error that its change may not have caused. [`SinkError::Unavailable`] is for one
+    /// that passes, as a deadlock does, and is retried for ever. [`SinkError::Rejected`] is for a transaction that some
+    /// change has spoiled, which is then looked for.
+    fn excuse(&self, error: &HandlerError) -> Option<SinkError>;
 }
 
 /// The handlers' calls for one batch.

@@ -87,8 +87,8 @@ impl Inbox for VolatileInbox {
         Ok(())
     }
 
-    fn is_passing(&self, _: &HandlerError) -> bool {
-        false
+    fn excuse(&self, _: &HandlerError) -> Option<SinkError> {
+        None
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) use change::Transition;
 pub use change::{Change, DedupeKey, Image};
 pub use inbox::{Effects, Inbox, Receipt};
 pub use memory::VolatileInbox;
-pub(crate) use novelty::Novelty;
+pub(crate) use novelty::{Novelty, has_identity};
 pub use reactor::Handlers;
 pub(crate) use reactor::{Reaction, Reactor, Setback};
 

@@ -1,6 +1,6 @@
 //! Which changes of a batch are new.
 
-use deltaline_envelope::{Body, Change, Namespace};
+use deltaline_envelope::{Body, Change, Namespace, Op};
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -54,8 +54,13 @@ impl Keys {
 }
 
 /// What the worker makes up by itself is decided by the base alone, and so is a tombstone, which has no identity.
-fn has_identity(change: &Change) -> bool {
-    change.details.as_ref().is_some_and(|details| details.fingerprint.is_some() || change.stamp.stock.is_none())
+///
+/// So is a read, unless it is flattened and the gate cannot place it. Its time says nothing of its age, and a later
+/// snapshot may rightly find the same document again.
+pub(crate) fn has_identity(change: &Change) -> bool {
+    let stock = change.stamp.stock;
+    (change.op != Op::Read || stock.is_some_and(|stock| stock.flattened))
+        && change.details.as_ref().is_some_and(|details| details.fingerprint.is_some() || stock.is_none())
 }
 
 impl Novelty {

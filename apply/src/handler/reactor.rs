@@ -151,8 +151,15 @@ impl<I: Inbox> Reactor for Handlers<I> {
         receipts: &[Receipt],
         reactions: &[Reaction<'_>],
     ) -> Result<Option<Setback>, SinkError> {
-        let mut calls = Calls { handlers: self, reactions, outcome: Ok(None) };
+        let mut calls = Calls { handlers: self, reactions, done: 0, outcome: Ok(None) };
         let committed = self.inbox.commit(table, commit, receipts, &mut calls).await;
+        if let Some(ran) = &self.ran {
+            let keys = reactions[..calls.done].iter().map(|reaction| reaction.dedupe_key);
+            match (&committed, &calls.outcome) {
+                (Ok(()), Ok(None)) => keys.for_each(|key| ran.invalidate(&key)),
+                _ => keys.for_each(|key| ran.insert(key, ())),
+            }
+        }
         match calls.outcome {
             Ok(None) => committed.map(|()| None),
             failed => failed,
@@ -171,6 +178,8 @@ impl<I: Inbox> Reactor for Handlers<I> {
 struct Calls<'a, I: Inbox> {
     handlers: &'a Handlers<I>,
     reactions: &'a [Reaction<'a>],
+    /// How many of them have succeeded.
+    done: usize,
     outcome: Result<Option<Setback>, SinkError>,
 }
 
@@ -178,7 +187,8 @@ struct Calls<'a, I: Inbox> {
 impl<I: Inbox> Effects<I::Transaction> for Calls<'_, I> {
     async fn run(&mut self, tx: &mut I::Transaction) -> bool {
         let Handlers { inbox, routes, require_before, timeout, ran, .. } = self.handlers;
-        for reaction in self.reactions {
+        for (done, reaction) in self.reactions.iter().enumerate() {
+            self.done = done;
             let (change, key) = (reaction.for_handler(), reaction.dedupe_key);
             let Some(handler) = routes.get(change.namespace) else { continue };
             if ran.as_ref().is_some_and(|ran| ran.contains_key(&key)) {
@@ -199,17 +209,12 @@ impl<I: Inbox> Effects<I::Transaction> for Calls<'_, I> {
             .instrument(span)
             .await
             {
-                Ok(Ok(())) => {
-                    ran.iter().filter(|_| reaction.change.details.is_some()).for_each(|ran| ran.insert(key, ()));
-                    continue;
-                }
+                Ok(Ok(())) => continue,
                 Ok(Err(failure)) => failure,
                 Err(panic) => Failure::Panic(panic_text(&*panic).into()),
             };
             self.outcome = match &failure {
-                Failure::Handler(error) if inbox.is_passing(error) => {
-                    Err(SinkError::Unavailable("a handler's transaction was cut off".into()))
-                }
+                Failure::Handler(error) if let Some(excuse) = inbox.excuse(error) => Err(excuse),
                 _ => Ok(Some(Setback {
                     index: reaction.index,
                     reason: failure.to_string(),
@@ -218,6 +223,7 @@ impl<I: Inbox> Effects<I::Transaction> for Calls<'_, I> {
             };
             return false;
         }
+        self.done = self.reactions.len();
         true
     }
 }

@@ -1,14 +1,15 @@
 //! The inbox in Postgres.
 
 use std::any::Any;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use deltaline_apply::Sink;
 use deltaline_apply::handler::{DedupeKey, Effects, HandlerError, Inbox, Receipt};
 use deltaline_apply::sink::{Commit, SinkError, Table};
 use deltaline_envelope::{Id, Lane, Position, Secret};
+use sqlx::error::DatabaseError;
 use sqlx::{Connection as _, PgConnection};
 
 use super::connection::sort;
@@ -23,6 +24,14 @@ const RETENTION: Duration = Duration::from_secs(35 * 24 * 3600);
 
 /// Stands for "no source time". It is never past the retention.
 const TIMELESS: i64 = i64::MAX;
+
+const DEADLOCK: &str = "40P01";
+/// An earlier statement of the transaction has failed.
+const ABORTED: &str = "25P02";
+
+/// Batches whose handlers share rows deadlock again and again, and Postgres takes a second to notice each time. So for
+/// this long after a deadlock they take turns.
+const TURNS: Duration = Duration::from_secs(600);
 
 /// The handlers' own statements get the server's settings.
 const HAND_OVER: &str = "SET LOCAL jit TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT; SET LOCAL enable_bitmapscan TO DEFAULT; \
@@ -39,6 +48,7 @@ pub struct PostgresInbox {
     sink: Arc<SqlSink>,
     consumer: String,
     retention: Duration,
+    last_deadlock: Mutex<Option<Instant>>,
 }
 
 impl PostgresInbox {
@@ -58,13 +68,26 @@ impl PostgresInbox {
             transaction.script(&create).await?;
         }
         transaction.commit().await?;
-        Ok(Self { sink: Arc::new(sink), consumer: consumer.into(), retention: RETENTION })
+        Ok(Self {
+            sink: Arc::new(sink),
+            consumer: consumer.into(),
+            retention: RETENTION,
+            last_deadlock: Mutex::default(),
+        })
     }
 
     /// How long a key is kept. A change that arrives later than this after a newer one of its table is lost.
     pub fn with_retention(self, retention: Duration) -> Self {
         Self { retention, ..self }
     }
+
+    fn last_deadlock(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.last_deadlock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn swallowed() -> SinkError {
+    SinkError::Rejected("the handler went on after a statement had failed".into())
 }
 
 fn batch<'a>(table: &'a Table, receipts: &'a [Receipt]) -> Batch<'a> {
@@ -116,18 +139,20 @@ impl Inbox for PostgresInbox {
         );
         ours.change_all(&sql, &batch(table, receipts)).await?;
         ours.script(HAND_OVER).await?;
+        if self.last_deadlock().is_some_and(|at| at.elapsed() < TURNS) {
+            let turn = sqlx::query("SELECT pg_advisory_xact_lock(hashtext('deltaline inbox'), hashtext($1))");
+            turn.bind(&self.consumer).execute(&mut *transaction).await.map_err(sort)?;
+        }
         if !effects.run(&mut transaction).await {
             // A handler that was cut off may have left the connection in any state, so it is closed.
             return Ok(());
         }
         // After an error that a handler has swallowed, COMMIT would roll back and report success.
         let aborted = |error: &sqlx::Error| {
-            error.as_database_error().and_then(|it| it.code()).is_some_and(|code| code == "25P02")
+            error.as_database_error().and_then(|it| it.code()).is_some_and(|code| code == ABORTED)
         };
         match sqlx::raw_sql("SELECT 1").execute(&mut *transaction).await {
-            Err(error) if aborted(&error) => {
-                return Err(SinkError::Rejected("the handler went on after a statement had failed".into()));
-            }
+            Err(error) if aborted(&error) => return Err(swallowed()),
             checked => checked.map_err(sort)?,
         };
         transaction.commit().await.map_err(sort)?;
@@ -154,17 +179,23 @@ impl Inbox for PostgresInbox {
         transaction.commit().await
     }
 
-    fn is_passing(&self, error: &HandlerError) -> bool {
+    fn excuse(&self, error: &HandlerError) -> Option<SinkError> {
         let first: &(dyn std::error::Error + 'static) = &**error;
-        std::iter::successors(Some(first), |error| error.source()).filter_map(|error| error.downcast_ref()).any(
-            |error| match error {
-                sqlx::Error::Io(_) => true,
-                // A lost connection, a deadlock, a full disk, a shutdown.
-                sqlx::Error::Database(error) => error
-                    .code()
-                    .is_some_and(|code| ["08", "40", "53", "57P"].iter().any(|class| code.starts_with(class))),
-                _ => false,
-            },
-        )
+        let cut_off = |cause| SinkError::Unavailable(format!("a handler's transaction was cut off by {cause}"));
+        std::iter::successors(Some(first), |error| error.source()).find_map(|error| {
+            // A transparent wrapper, such as anyhow's, hides sqlx's error and shows only its source.
+            let database = match error.downcast_ref() {
+                Some(sqlx::Error::Io(_)) => return Some(cut_off("a lost connection".into())),
+                Some(error) => error.as_database_error()?,
+                None => &**error.downcast_ref::<Box<dyn DatabaseError>>()?,
+            };
+            let code = database.code()?;
+            if code == DEADLOCK {
+                *self.last_deadlock() = Some(Instant::now());
+            }
+            // A lost connection, a deadlock, a full disk, a shutdown.
+            let passes = ["08", "40", "53", "57P"].iter().any(|class| code.starts_with(class));
+            passes.then(|| cut_off(format!("SQLSTATE {code}"))).or_else(|| (code == ABORTED).then(swallowed))
+        })
     }
 }
