@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::fold::{Fold, Step};
 use super::{moves, parts};
 use crate::context::{Context, Reshape};
-use crate::handler::{DedupeKey, Novelty, Reaction, Receipt};
+use crate::handler::{DedupeKey, Novelty, Reaction, Receipt, has_identity};
 use crate::lane::{LaneState, Place};
 use crate::route::{Content, Item};
 use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite};
@@ -115,9 +115,8 @@ impl<'a> Plan<'a> {
                     continue;
                 }
                 let (item, transition) = (&self.items[*index], fold.observe(step, lane, &mut folded.tally));
-                // What the worker found out by itself, and a read, are news only if they change the base.
-                let is_news =
-                    item.ticket.is_some() && step.change.op != Op::Read || transition.bases.0 != transition.bases.1;
+                // What the worker found out by itself, a tombstone and a read are news only if they change the base.
+                let is_news = has_identity(step.change) && step.change.op != Op::Read || transition.changes_base();
                 if is_news && matches!(item.content, Content::Change(_)) {
                     folded.reactions.push(Reaction {
                         index: *index,
