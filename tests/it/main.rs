@@ -14,6 +14,7 @@ mod formats;
 mod gate;
 mod history;
 mod large_documents;
+mod library;
 mod properties;
 mod publishing;
 mod refetch;

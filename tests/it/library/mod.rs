@@ -1,0 +1,12 @@
+//! The apply library as a service uses it: handlers, inboxes, hooks and the examples.
+
+mod journal;
+
+mod examples;
+mod failures;
+mod images;
+mod once;
+mod packaging;
+mod stock;
+mod volatile;
+mod worker;
