@@ -1,4 +1,4 @@
-//! `cargo bench --bench delivery [-- stream snapshot apply]`: Deltaline beside its peers, in one run, on Linux.
+//! `cargo bench --bench delivery [-- stream snapshot apply forms inbox]`: Deltaline beside its peers, on Linux.
 //!
 //! `DELTALINE_BENCH_DOCUMENTS` sets the size. Both producers write JSON that is discarded. Debezium's clock starts at
 //! its first batch, while Deltaline's covers its whole process. The table goes to standard output.
@@ -6,7 +6,11 @@
 mod bare;
 mod debezium;
 mod deltaline;
+mod forms;
+mod inbox;
 mod measurement;
+mod memory;
+mod records;
 mod table;
 mod upserts;
 
@@ -22,6 +26,10 @@ use mongodb::Collection;
 use crate::debezium::Debezium;
 use crate::deltaline::Producer;
 use crate::table::Table;
+
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COLLECTION: &str = "deliveries";
 /// The longest that one contender may take.
@@ -48,6 +56,10 @@ enum Section {
     Snapshot,
     /// Applying the recorded stream to Postgres
     Apply,
+    /// Decoding, gating and folding each input form, with a tenth of the documents
+    Forms,
+    /// A counting handler with the Postgres inbox, with a tenth of the documents
+    Inbox,
 }
 
 #[tokio::main]
@@ -62,6 +74,33 @@ async fn main() -> Result<()> {
     let workload = Deliveries::new(arguments.documents);
 
     install::allow();
+    let (mut table, mut forms) = (Table::default(), String::new());
+    if [Section::Stream, Section::Snapshot, Section::Apply].into_iter().any(wants) {
+        from_mongodb(workload, wants, &mut table).await?;
+    }
+    // These hold all of their records in memory.
+    let tenth = Deliveries::new(arguments.documents.div_ceil(10));
+    if wants(Section::Forms) {
+        eprintln!("measuring the input forms");
+        forms = forms::run(tenth).await?;
+    }
+    if wants(Section::Inbox) {
+        eprintln!("measuring the inbox");
+        let postgres = Postgres::start().await?;
+        let peer = inbox::one_by_one(&postgres, tenth).await?;
+        table.add("Count with an inbox", ("A transaction per message", peer), inbox::batched(&postgres, tenth).await?);
+    }
+
+    let cores = std::thread::available_parallelism()?;
+    let (documents, events) = (workload.documents(), workload.events());
+    println!("\n{documents} documents, {events} events; {cores} {} cores, shared with the servers.", env::consts::ARCH);
+    println!("The inbox and the forms take a tenth of that.");
+    println!("Ratios in brackets are to the first row of each kind of work.\n\n{table}\n{forms}");
+    Ok(())
+}
+
+/// The sections that need the workload in a server.
+async fn from_mongodb(workload: Deliveries, wants: impl Fn(Section) -> bool, table: &mut Table) -> Result<()> {
     let folder = Scratch::new()?;
     let mongodb = MongoDb::start().await?;
     let source = mongodb.database().await?;
@@ -78,7 +117,6 @@ async fn main() -> Result<()> {
     eprintln!("loading {} events", workload.events());
     workload.load(&collection).await?;
 
-    let mut table = Table::default();
     if wants(Section::Stream) {
         eprintln!("measuring the stream");
         // First, so that it warms the server's cache for both contenders.
@@ -110,11 +148,6 @@ async fn main() -> Result<()> {
         ensure_equal(&collection, sink.url()).await.context("deltaline apply is wrong")?;
         table.add("Apply to Postgres", ("Row-wise upserts of ready documents", peer), ours);
     }
-
-    let cores = std::thread::available_parallelism()?;
-    let (documents, events) = (workload.documents(), workload.events());
-    println!("\n{documents} documents, {events} events; {cores} {} cores, shared with the servers.", env::consts::ARCH);
-    println!("Ratios in brackets are to the first row of each kind of work.\n\n{table}");
     Ok(())
 }
 

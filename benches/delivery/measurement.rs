@@ -59,6 +59,11 @@ fn peak_rss_kib_of(process: u32) -> Option<u64> {
     status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
 }
 
+pub fn cpu_of_this_process() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// `cutime` plus `cstime`, the 14th and 15th fields after the program's name.
 fn cpu_of_ended_children() -> Result<Duration> {
     let stat = fs::read_to_string("/proc/self/stat")?;

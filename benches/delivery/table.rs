@@ -42,6 +42,9 @@ impl Row {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
         writeln!(f, "| Work | Contender | Events/s | CPU µs per event | Peak RSS, MB |")?;
         writeln!(f, "|---|---|--:|--:|--:|")?;
         for row in &self.rows {
