@@ -15,6 +15,7 @@ mod formats;
 mod gate;
 mod history;
 mod large_documents;
+mod library;
 mod properties;
 mod publishing;
 mod recordings;
