@@ -32,6 +32,8 @@ pub(crate) struct Router {
     decoder: Decoder,
     tables: Tables,
     writers: Writers,
+    /// Items that go to the writers together, before the router next waits.
+    staged: Vec<Item>,
     room: Arc<Semaphore>,
     /// Counts the messages that are not yet acknowledged.
     pending: TaskTracker,
@@ -63,12 +65,20 @@ impl Route {
     }
 }
 
+/// What came before an error or a shutdown is still committed.
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.hand_over();
+    }
+}
+
 impl Router {
     pub(crate) fn new(context: Arc<Context>, writers: Writers) -> Self {
         Self {
             decoder: context.decoder(),
             tables: Tables::new(context.clone()),
             room: Arc::new(Semaphore::new(context.config.queue_bytes.get() as usize)),
+            staged: Vec::new(),
             pending: TaskTracker::new(),
             last_busy: Instant::now(),
             last_warning: None,
@@ -121,8 +131,12 @@ impl Router {
                         self.warn(reason);
                     }
                     let weight = Item::weight(&record).min(self.context.config.queue_bytes.get() as usize) as u32;
-                    ticket.room = self.room.clone().acquire_many_owned(weight).await.ok();
-                    self.writers.write(Item::new(target, lane, header, epoch, content, record, ticket));
+                    ticket.room = self.room.clone().try_acquire_many_owned(weight).ok();
+                    if ticket.room.is_none() {
+                        self.hand_over();
+                        ticket.room = self.room.clone().acquire_many_owned(weight).await.ok();
+                    }
+                    self.staged.push(Item::new(target, lane, header, epoch, content, record, ticket));
                 }
                 Route::Notice(notice) => {
                     self.context.store.status.send_modify(|status| *status.notices.entry(notice).or_default() += 1);
@@ -136,12 +150,17 @@ impl Router {
                 }
             }
         }
+        self.hand_over();
         self.context.store.bury(&letters).await?;
         buried.into_iter().for_each(Ticket::ack);
         if is_busy {
             self.last_busy = Instant::now();
         }
         Ok(())
+    }
+
+    fn hand_over(&mut self) {
+        self.writers.write(self.staged.drain(..));
     }
 
     /// A decoder's reasons quote no values, so unlike a sink's they can be logged.
@@ -206,6 +225,7 @@ impl Router {
             Decoded::Row(mut event) => self.row(&mut event).await,
             Decoded::Truncate(namespace, stamp) => {
                 // The floor would refuse the changes that came before it, and handlers are to see those.
+                self.hand_over();
                 self.writers.flush().await;
                 self.tables.truncate(&namespace, &stamp).await?;
                 if self.context.reactor.is_some() {

@@ -28,17 +28,10 @@ impl Upkeep {
                 *horizon = horizon.max(Horizon::of(&row.bookkeeping.stamp));
             }
             // The horizon is stored first, and by the lane's own writer, which would otherwise win every race for it.
-            for (lane, horizon) in horizons {
-                self.writers.write(Item::new(
-                    target.clone(),
-                    lane,
-                    None,
-                    0,
-                    Content::Horizon(horizon),
-                    Record::default(),
-                    None,
-                ));
-            }
+            let item = |(lane, horizon)| {
+                Item::new(target.clone(), lane, None, 0, Content::Horizon(horizon), Record::default(), None)
+            };
+            self.writers.write(horizons.into_iter().map(item));
             if old.is_empty() {
                 return Ok(());
             }

@@ -27,7 +27,7 @@ pub(crate) use moves::values_before;
 use writer::Writer;
 
 enum Job {
-    Write(Box<Item>),
+    Write(Vec<Item>),
     Refetch(Refetch),
     /// Answer when all before this is committed. After the `last` no message will come, so give up on missing ones.
     Flush {
@@ -51,10 +51,11 @@ pub(crate) struct Writers(Vec<mpsc::UnboundedSender<Job>>);
 
 impl Writers {
     pub(crate) fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<(), Error>>) -> Self {
-        let cache = Cache::new(if context.store.is_conditional() { context.config.cache_bytes } else { 0 });
+        let cache_bytes = if context.store.is_conditional() { context.config.cache_bytes } else { 0 };
+        let share = (cache_bytes / u64::from(context.config.writers.get())).try_into().unwrap_or(usize::MAX);
         let start = |_| {
             let (sender, jobs) = mpsc::unbounded_channel();
-            tasks.spawn(Writer::new(context.clone(), cache.clone()).run(jobs));
+            tasks.spawn(Writer::new(context.clone(), Cache::new(share)).run(jobs));
             sender
         };
         Self((0..context.config.writers.get()).map(start).collect())
@@ -64,8 +65,15 @@ impl Writers {
         lane.index() % self.0.len()
     }
 
-    pub(crate) fn write(&self, item: Item) {
-        let _ = self.0[self.index(item.lane)].send(Job::Write(Box::new(item)));
+    /// Wakes each writer once, however many of the items are its own.
+    pub(crate) fn write(&self, items: impl IntoIterator<Item = Item>) {
+        let items = items.into_iter();
+        let share = items.size_hint().0 * 5 / 4 / self.0.len();
+        let mut shares: Vec<_> = self.0.iter().map(|_| Vec::with_capacity(share)).collect();
+        items.for_each(|item| shares[self.index(item.lane)].push(item));
+        for (writer, items) in self.0.iter().zip(shares).filter(|(_, items)| !items.is_empty()) {
+            let _ = writer.send(Job::Write(items));
+        }
     }
 
     /// Has each row fetched by its own writer. No delta can then slip in between the read and its commit, which

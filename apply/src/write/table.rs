@@ -224,7 +224,7 @@ impl TableWriter {
             novelty = Some(Novelty::new(namespace, store.call(|_| reactor.seen(&table, &questions)).await?));
         }
         let mut plan = Plan::new(items, &self.lanes, novelty);
-        let bases = self.bases(plan.ids().cloned().collect(), items.len()).await?;
+        let bases = self.bases(plan.ids().collect(), items.len()).await?;
         let mut letters = std::mem::take(&mut plan.letters);
         letters.retain(|letter| !self.buried.contains(&letter.id));
         let folded = plan.fold(bases, &self.lanes, &table, &context);
@@ -245,26 +245,30 @@ impl TableWriter {
     }
 
     /// The stored rows of these keys: from the cache, and the rest in one read.
-    async fn bases(&mut self, ids: Vec<Id>, messages: usize) -> Result<HashMap<Id, Row>, SinkError> {
+    async fn bases(&mut self, ids: Vec<&Id>, messages: usize) -> Result<HashMap<Id, Row>, SinkError> {
         let max_bytes = if ids.len() > 1 { BASE_BYTES } else { usize::MAX };
-        let (mut bases, mut unknown) = (Vec::with_capacity(ids.len()), Vec::new());
-        for id in ids {
-            match self.cache.get(&self.target, &id) {
-                Some(row) => bases.push(row),
-                None => unknown.push(id),
+        let (mut bases, mut unknown) = (HashMap::with_capacity_and_hasher(ids.len(), Default::default()), Vec::new());
+        {
+            let cache = self.cache.lock();
+            for id in ids {
+                match cache.get(&self.target, id) {
+                    Some(row) => _ = bases.insert(id.clone(), row),
+                    None => unknown.push(id.clone()),
+                }
             }
         }
         if !unknown.is_empty() {
             let table = self.target.table();
-            bases.extend(self.context.store.call(|sink| sink.rows(&table, &unknown, max_bytes)).await?);
+            let read = self.context.store.call(|sink| sink.rows(&table, &unknown, max_bytes)).await?;
+            bases.extend(read.into_iter().map(|row| (row.id.clone(), row)));
         }
-        let bytes: usize = bases.iter().filter_map(Row::whole).map(|doc| doc.as_str().len()).sum();
+        let bytes: usize = bases.values().filter_map(Row::whole).map(|doc| doc.as_str().len()).sum();
         if bytes > max_bytes {
             return Err(SinkError::TooLarge);
         } else if bytes < BASE_BYTES / 3 && messages == self.batch_limit {
             self.batch_limit = (2 * messages).min(BATCH_MESSAGES);
         }
-        Ok(bases.into_iter().map(|row| (row.id.clone(), row)).collect())
+        Ok(bases)
     }
 
     fn committed(&mut self, Folded { commit, lanes, tally, .. }: Folded<'_>) {
@@ -277,9 +281,10 @@ impl TableWriter {
                 tracing::debug!(table = self.target.name, lane = lane.0, %floor, "a lane has lost messages");
             }
         }
+        let mut cache = self.cache.lock();
         for write in commit.rows {
             needs_upkeep |= write.replaces.iter().chain([&write.row]).any(|row| row.bookkeeping.missed.is_some());
-            self.cache.put(&self.target, write.row);
+            cache.put(&self.target, write.row);
         }
         self.context.store.status.send_modify(|status| {
             status.applied += tally.applied;
@@ -298,7 +303,7 @@ impl TableWriter {
         for item in items {
             self.lanes.remove(&item.lane);
             if let Some(change) = item.change() {
-                self.cache.forget(&self.target, &change.id);
+                self.cache.lock().forget(&self.target, &change.id);
             }
         }
     }

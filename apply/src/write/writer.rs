@@ -84,7 +84,9 @@ impl Writer {
         let (mut by_table, mut refetches) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Write(item) => by_table.entry(item.target.number).or_default().push(*item),
+                Job::Write(items) => {
+                    items.into_iter().for_each(|item| by_table.entry(item.target.number).or_default().push(item))
+                }
                 Job::Refetch(refetch) => refetches.push(refetch),
                 Job::Flush { last, done } => self.flushes.push((last, done)),
             }
