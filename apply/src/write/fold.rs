@@ -145,7 +145,10 @@ impl<'a> Fold<'a> {
     fn admit(&mut self, step: &Step<'a>, lane: &LaneState, tally: &mut Tally) -> bool {
         let change = step.change;
         let verdict = match (&change.body, self.rank) {
-            (Body::Message(_), _) => return false,
+            (Body::Message(_), _) => {
+                tally.applied += 1;
+                return false;
+            }
             (Body::Inherit(moved, remains), _) => {
                 if self.flaws.moved == Some(*moved) {
                     self.fill(remains);
