@@ -38,6 +38,12 @@ const HAND_OVER: &str = "SET LOCAL jit TO DEFAULT; SET LOCAL enable_seqscan TO D
                          SET LOCAL enable_hashjoin TO DEFAULT; SET LOCAL enable_mergejoin TO DEFAULT; \
                          SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
+/// When a handler is cut off in a statement, its connection is closed. Unless the server looks for that, it keeps the
+/// batch's locks until the statement ends. The setting is new in Postgres 14, and is refused on Windows.
+const WATCH_CLIENT: &str = "SELECT set_config('client_connection_check_interval', '1s', true) \
+                            WHERE current_setting('client_connection_check_interval', true) = '0' \
+                            AND version() ~ 'linux|darwin|bsd'";
+
 /// An inbox whose handlers work in the Postgres transaction that also marks their changes as handled, so that what
 /// they write happens exactly once. They get a [`PgConnection`] that is inside that transaction.
 ///
@@ -138,7 +144,7 @@ impl Inbox for PostgresInbox {
             "INSERT INTO {RECEIPTS} (target, source_ms, key) SELECT target, source_ms, key FROM {BATCH} ON CONFLICT DO NOTHING"
         );
         ours.change_all(&sql, &batch(table, receipts)).await?;
-        ours.script(HAND_OVER).await?;
+        ours.script(&format!("{HAND_OVER}; {WATCH_CLIENT}")).await?;
         if self.last_deadlock().is_some_and(|at| at.elapsed() < TURNS) {
             let turn = sqlx::query("SELECT pg_advisory_xact_lock(hashtext('deltaline inbox'), hashtext($1))");
             turn.bind(&self.consumer).execute(&mut *transaction).await.map_err(sort)?;

@@ -71,8 +71,9 @@ async fn one_that_stays_becomes_a_dead_letter() -> Result<()> {
 }
 
 #[tokio::test]
-async fn so_does_a_call_that_never_returns() -> Result<()> {
-    let (journal, scribe) = (Journal::new().await?, on_the_insert_of_2(|_| Act::Hang).deciding(Decision::DeadLetter));
+async fn so_does_a_call_that_is_stuck_in_a_statement() -> Result<()> {
+    let scribe = on_the_insert_of_2(|_| Act::Run(vec!["SELECT pg_sleep(600)"])).deciding(Decision::DeadLetter);
+    let journal = Journal::new().await?;
     run(journal.handlers(scribe).await?.timeout(Duration::from_secs(5)), three_documents()).await?;
     assert_only_that_insert_is_dead(&journal, "did not return within 5s").await
 }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use deltaline_envelope::Record;
+use deltaline_apply::input::pubsub::PubSubInput;
+use deltaline_apply::{Config, Worker};
+use deltaline_envelope::{Endpoint, Place, Record};
+use deltaline_testkit::PubSub;
+use deltaline_testkit::services::Message;
 use serde_json::{Value, json};
 
 use super::journal::{Journal, Scribe, UNKNOWN, edited, recording, recording_file, run, writers};
-use crate::rig::Result;
+use crate::rig::{Result, Running};
 
 async fn calls_of(records: Vec<Record>) -> Result<Vec<Value>> {
     let journal = Journal::new().await?;
@@ -223,5 +227,27 @@ async fn outbox_messages_come_once_and_in_order_for_each_aggregate() -> Result<(
         }
         assert!(calls.iter().all(|call| call["after"].is_null() || call["after"]["total"].is_i64()), "{calls:?}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn outbox_messages_on_a_subscription_are_routed_by_its_topic() -> Result<()> {
+    let (journal, pubsub) = (Journal::new().await?, PubSub::shared().await?);
+    let (topic, records) = (pubsub.topic().await?, recording("pg-outbox"));
+    for record in records[..3].iter().chain(&records[..3]) {
+        let message = Message::new(record.key.clone().unwrap(), record.value.clone());
+        topic.publish(&Message { attributes: record.headers.iter().cloned().collect(), ..message }).await?;
+    }
+    let Place::PubSub(name) = Place::parse(&topic.subscription().url().into())? else { panic!("it is no file") };
+    let input = PubSubInput::connect(&Endpoint::Emulator(pubsub.address().into()), &[name]).await?;
+    let (_, topic_name) = topic.url().rsplit_once('/').unwrap();
+    let handlers = journal.handlers(Scribe::faithful()).await?.on_outbox(topic_name, Scribe::faithful());
+    let worker = Worker::for_handlers(handlers, Config::default());
+    let mut running = Running::start(worker.status(), |shutdown| worker.run(input, shutdown));
+    let status = running.until("the duplicates", |status| status.skipped >= 3 && status.applied >= 3).await?;
+    running.stop().await?;
+
+    let totals: Value = journal.calls().await?.iter().map(|it| json!([it["id"], it["after"]["total"]])).collect();
+    assert_eq!((totals, status.dead_letters), (json!([["2", 530], ["3", 849], ["3", 100]]), 0));
     Ok(())
 }
