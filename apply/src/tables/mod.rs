@@ -120,16 +120,27 @@ impl Tables {
     pub(crate) async fn truncate(&mut self, namespace: &Namespace, stamp: &Stamp) -> Result<(), Error> {
         let (context, table) = (self.context.clone(), Table::named(self.context.table_name(namespace)));
         let floor = truncate::Truncate::of(stamp);
-        if let Some(owner) = Owner::load(&context.store, &table).await? {
-            owner.check_namespace(&table, namespace)?;
-            if context.store.call(|sink| sink.tables()).await?.contains(&table) {
-                floor.raise(&context.store, &table).await?;
-                let layout = Layout::load(&context, &owner).await?;
-                self.remember(owner, layout).target.wake_upkeep(&context);
-            }
+        if !self.raise(&table, namespace, floor).await? {
+            // It has no key, so it can overtake the table's first row, and only that row can say which columns there are.
+            floor.postpone(&context.store, &table).await?;
+            // Another worker may have created the table meanwhile.
+            self.raise(&table, namespace, floor).await?;
         }
-        // It has no key, so it can overtake the table's first row, and only that row can say which columns there are.
-        floor.postpone(&context.store, &table).await
+        Ok(())
+    }
+
+    /// Raises the floor if the table exists, and says whether it does.
+    async fn raise(&mut self, table: &Table, namespace: &Namespace, floor: truncate::Truncate) -> Result<bool, Error> {
+        let context = self.context.clone();
+        let Some(owner) = Owner::load(&context.store, table).await? else { return Ok(false) };
+        owner.check_namespace(table, namespace)?;
+        let exists = context.store.call(|sink| sink.tables()).await?.contains(table);
+        if exists {
+            floor.raise(&context.store, table).await?;
+            let layout = Layout::load(&context, &owner).await?;
+            self.remember(owner, layout).target.wake_upkeep(&context);
+        }
+        Ok(exists)
     }
 
     async fn claim(&mut self, namespace: &Namespace, claim: &Claim<'_, '_>) -> Result<&mut Open, Error> {

@@ -91,6 +91,17 @@ async fn a_truncate_removes_what_came_before_it_whenever_it_arrives() -> Result<
 }
 
 #[tokio::test]
+async fn an_old_truncate_does_not_sweep_a_table_that_is_refilled_from_a_new_server() -> Result<()> {
+    let (store, mut mysql) = (Store::sqlite()?, Connector::new("mysql"));
+    store.apply([mysql.insert(json!({ "id": 1, "name": "old" })), mysql.truncate()]).await?;
+    store.execute("DROP TABLE items").await?;
+    (mysql.binlog, mysql.source_ms) = ((2, 1), mysql.source_ms + 3_600_000);
+    store.apply([mysql.read(json!({ "id": 2, "name": "new" }))]).await?;
+    assert_eq!(column(&store, "name").await?, ["2=new"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_pipeline_switches_to_our_producer_and_back() -> Result<()> {
     for store in Store::each().await? {
         let (mut mongodb, mut script) = (Connector::new("mongodb"), Script::new());
