@@ -43,7 +43,7 @@ impl Splitter {
         for (at, &byte) in text.iter().enumerate() {
             match byte {
                 // Between objects, the brackets and commas of a list mean nothing.
-                b'[' | b']' | b',' | b' ' | b'\t' if self.depth == 0 => continue,
+                b'[' | b']' | b',' | b' ' | b'\t' | b'\r' if self.depth == 0 => continue,
                 _ if self.depth == 0 && byte != b'{' => {
                     self.open.extend_from_slice(&text[at..]);
                     return self.finish(records);

@@ -164,8 +164,11 @@ impl Column {
         let hex = || hex::decode(text).ok().filter(|_| !text.bytes().any(|byte| byte.is_ascii_uppercase()));
         match (self.encoding, base64) {
             (Some(Encoding::Hex), _) | (None, None) => hex().ok_or(MISFIT),
-            // Base64 is the default, and one in 65,000 of its eight-letter values passes for hex.
-            (None, Some(_)) if text.len() >= 8 && hex().is_some() => Err(TWO_BYTES),
+            // Base64 is the default, and one in 65,000 of its eight-letter values passes for hex. A schema that calls
+            // the column a string shows that the default is off.
+            (None, Some(_)) if (text.len() >= 8 || self.has_schema && !text.is_empty()) && hex().is_some() => {
+                Err(TWO_BYTES)
+            }
             (_, base64) => base64.ok_or(MISFIT),
         }
     }

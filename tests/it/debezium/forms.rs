@@ -119,12 +119,44 @@ async fn bare_envelopes_are_read_on_lines_pretty_printed_and_in_a_list() -> Resu
     let on_lines: String = values.iter().map(|it| format!("{it}\n")).collect();
     let pretty: String = values.iter().map(|it| format!("{it:#}\n\n")).collect();
     let unindented = pretty.lines().map(str::trim).collect::<Vec<_>>().join("\r\n");
-    for file in [on_lines, pretty, unindented, format!("{:#}", json!(values)), json!(values).to_string()] {
+    for file in [
+        on_lines.replace('\n', "\r"),
+        on_lines,
+        pretty,
+        unindented,
+        format!("{:#}", json!(values)),
+        json!(values).to_string(),
+    ] {
         let store = Store::sqlite()?;
         apply_file(&store, &file, &["--key", "id"]).await?;
         assert_eq!(reasons(&store).await?, "", "{file}");
         assert_eq!(column(&store, "name").await?, ["1=new"]);
         assert_eq!(store.rows("orders").await?, json!({ "7": { "_id": 7, "n": 1 } }));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_config_file_holds_keys_types_and_switches() -> Result<()> {
+    let (store, folder, mut postgres) = (Store::sqlite()?, Scratch::new()?, Connector::postgres());
+    let rows = [json!({ "id": 1, "price": "AQ==", "colour": "red" }), json!({ "id": 1, "price": "AeI6" })];
+    let file = lines(&rows.map(|row| Record { key: None, ..postgres.update(row) }));
+    let config = "keep_dropped_columns = true\nrefuse_new_columns = false\n\
+                  [tables.'public.items']\nkey = ['id']\ntypes = { price = 'decimal(12,2)' }";
+    apply_file(&store, &file, &["--config", &folder.write("config.toml", config)?.to_string_lossy()]).await?;
+    assert_eq!(column(&store, "price").await?, ["1=1234.50"]);
+    assert_eq!(column(&store, "colour").await?, ["1=null"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn bytes_that_a_schema_calls_a_string_are_not_taken_for_base64() -> Result<()> {
+    let (store, mut postgres) = (Store::sqlite()?, Connector::postgres());
+    store.execute("CREATE TABLE items (id int PRIMARY KEY, scan blob)").await?;
+    let row = json!({ "field": "after", "type": "struct", "fields": [{ "field": "scan", "type": "string" }] });
+    let wrap = |it: &mut Value| *it = json!({ "schema": { "type": "struct", "fields": [row] }, "payload": it });
+    store.apply([edit(&postgres.insert(json!({ "id": 1, "scan": "00ff" })), wrap)]).await?;
+    assert!(reasons(&store).await?.contains("hex or base64"));
+    assert_eq!(store.count("items").await?, 0);
     Ok(())
 }
