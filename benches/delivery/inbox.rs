@@ -22,7 +22,7 @@ use crate::records::{Form, NAMESPACE};
 
 const COUNT: &str = "INSERT INTO counts VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET changes = counts.changes + 1";
 
-struct Counter;
+pub struct Counter;
 
 #[async_trait]
 impl Handler<PgConnection> for Counter {
@@ -40,9 +40,29 @@ impl Handler<PgConnection> for Counter {
     }
 }
 
-pub async fn batched(postgres: &Postgres, workload: Deliveries) -> Result<Measurement> {
+/// The same count, in one statement for each batch.
+pub struct BatchCounter;
+
+#[async_trait]
+impl Handler<PgConnection> for BatchCounter {
+    type Document = IgnoredAny;
+
+    async fn on_batch(&self, tx: &mut PgConnection, changes: &[Change<'_>]) -> Outcome {
+        let count = "INSERT INTO counts SELECT id, count(*) FROM unnest($1::text[]) AS id GROUP BY id \
+                     ON CONFLICT (id) DO UPDATE SET changes = counts.changes + excluded.changes";
+        let ids: Vec<_> = changes.iter().map(|change| change.id.as_str()).collect();
+        sqlx::query(count).bind(ids).execute(tx).await?;
+        Ok(())
+    }
+}
+
+pub async fn batched(
+    postgres: &Postgres,
+    workload: Deliveries,
+    handler: impl Handler<PgConnection>,
+) -> Result<Measurement> {
     let (database, input) = (prepare(postgres).await?, MemoryInput(Form::Ours.records(workload)?.into_iter()));
-    let handlers = Handlers::new(PostgresInbox::connect(database.url(), "bench").await?).on(NAMESPACE, Counter);
+    let handlers = Handlers::new(PostgresInbox::connect(database.url(), "bench").await?).on(NAMESPACE, handler);
     let started = Instant::now();
     Worker::for_handlers(handlers, Config::default()).run_until(input, pending::<()>()).await?;
     finish(&database, workload, started).await

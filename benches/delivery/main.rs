@@ -88,7 +88,10 @@ async fn main() -> Result<()> {
         eprintln!("measuring the inbox");
         let postgres = Postgres::start().await?;
         let peer = inbox::one_by_one(&postgres, tenth).await?;
-        table.add("Count with an inbox", ("A transaction per message", peer), inbox::batched(&postgres, tenth).await?);
+        let ours = inbox::batched(&postgres, tenth, inbox::Counter).await?;
+        table.add("Count with an inbox, `on_change`", ("A transaction per message", peer), ours);
+        let ours = inbox::batched(&postgres, tenth, inbox::BatchCounter).await?;
+        table.add("Count with an inbox, `on_batch`", ("A transaction per message", peer), ours);
     }
 
     let cores = std::thread::available_parallelism()?;

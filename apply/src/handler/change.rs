@@ -29,7 +29,7 @@ impl<T> Image<T> {
 }
 
 impl Image<Document> {
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<Image<T>> {
+    fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<Image<T>> {
         Ok(match self {
             Self::Known(document) => Image::Known(document.parse()?),
             Self::Absent => Image::Absent,
@@ -112,6 +112,11 @@ impl Change<'_> {
     pub fn bases<T: DeserializeOwned>(&self) -> serde_json::Result<(Option<T>, Option<T>)> {
         let (before, after) = &self.transition.bases;
         Ok((before.as_ref().map(Document::parse).transpose()?, after.as_ref().map(Document::parse).transpose()?))
+    }
+
+    /// The document before this change and after it.
+    pub fn images<T: DeserializeOwned>(&self) -> serde_json::Result<(Image<T>, Image<T>)> {
+        Ok((self.transition.before.parse()?, self.transition.after.parse()?))
     }
 
     /// A header of the message, such as an outbox message's `id`, without Debezium's quotes and schema.

@@ -88,6 +88,12 @@ pub trait Handler<Tx: Send>: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Gets all of a transaction's changes together, in order, after the calls above. One statement for the whole
+    /// batch saves a round trip for each change. After a failure the batch is halved until the culprit stands alone.
+    async fn on_batch(&self, tx: &mut Tx, changes: &[Change<'_>]) -> Outcome {
+        Ok(())
+    }
+
     /// Decides what follows a failure. By default a change is tried five times, and then kept as a dead letter.
     fn on_error(&self, change: &Change<'_>, failure: &Failure) -> Decision {
         match failure {

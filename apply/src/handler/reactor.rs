@@ -186,7 +186,7 @@ struct Calls<'a, I: Inbox> {
 #[async_trait]
 impl<I: Inbox> Effects<I::Transaction> for Calls<'_, I> {
     async fn run(&mut self, tx: &mut I::Transaction) -> bool {
-        let Handlers { inbox, routes, require_before, timeout, ran, .. } = self.handlers;
+        let Handlers { routes, require_before, timeout, ran, .. } = self.handlers;
         for (done, reaction) in self.reactions.iter().enumerate() {
             self.done = done;
             let (change, key) = (reaction.for_handler(), reaction.dedupe_key);
@@ -197,34 +197,46 @@ impl<I: Inbox> Effects<I::Transaction> for Calls<'_, I> {
             let lacks_before =
                 matches!(change.op, Op::Update | Op::Delete) && reaction.transition.before == Image::Unknown;
             let span = tracing::debug_span!("handler", collection = %change.namespace, op = ?change.op, %key);
-            let failure = match AssertUnwindSafe(async {
-                if *require_before && lacks_before {
-                    return Err(Failure::UnknownBefore);
-                }
-                tokio::time::timeout(*timeout, handler.call(tx, &change))
-                    .await
-                    .unwrap_or(Err(Failure::Timeout(*timeout)))
-            })
-            .catch_unwind()
-            .instrument(span)
-            .await
-            {
-                Ok(Ok(())) => continue,
-                Ok(Err(failure)) => failure,
-                Err(panic) => Failure::Panic(panic_text(&*panic).into()),
+            let outcome = match *require_before && lacks_before {
+                true => Err(Failure::UnknownBefore),
+                false => guarded(*timeout, handler.call(tx, &change)).instrument(span).await,
             };
-            self.outcome = match &failure {
-                Failure::Handler(error) if let Some(excuse) = inbox.excuse(error) => Err(excuse),
-                _ => Ok(Some(Setback {
-                    index: reaction.index,
-                    reason: failure.to_string(),
-                    decision: handler.decide(&change, &failure),
-                })),
-            };
-            return false;
+            if let Err(failure) = outcome {
+                return self.fail(&**handler, reaction, &failure);
+            }
         }
         self.done = self.reactions.len();
-        true
+        let changes: Vec<_> = self.reactions.iter().map(Reaction::for_handler).collect();
+        let Some(handler) = changes.first().and_then(|change| routes.get(change.namespace)) else { return true };
+        let Err(failure) = guarded(*timeout, handler.call_batch(tx, &changes)).await else { return true };
+        if let [only] = self.reactions {
+            return self.fail(&**handler, only, &failure);
+        }
+        // Which change is to blame shows only once it stands alone, so the batch is halved as for a sink's refusal.
+        let excuse = if let Failure::Handler(error) = &failure { self.handlers.inbox.excuse(error) } else { None };
+        self.outcome = Err(excuse.unwrap_or_else(|| SinkError::Rejected(failure.to_string())));
+        false
+    }
+}
+
+impl<I: Inbox> Calls<'_, I> {
+    fn fail(&mut self, handler: &dyn Erased<I::Transaction>, reaction: &Reaction<'_>, failure: &Failure) -> bool {
+        self.outcome = match failure {
+            Failure::Handler(error) if let Some(excuse) = self.handlers.inbox.excuse(error) => Err(excuse),
+            _ => {
+                let decision = handler.decide(&reaction.for_handler(), failure);
+                Ok(Some(Setback { index: reaction.index, reason: failure.to_string(), decision }))
+            }
+        };
+        false
+    }
+}
+
+/// Turns a handler's panic, or its silence, into a failure.
+async fn guarded(timeout: Duration, call: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    match AssertUnwindSafe(tokio::time::timeout(timeout, call)).catch_unwind().await {
+        Ok(outcome) => outcome.unwrap_or(Err(Failure::Timeout(timeout))),
+        Err(panic) => Err(Failure::Panic(panic_text(&*panic).into())),
     }
 }
 
@@ -254,15 +266,19 @@ impl Reaction<'_> {
 #[async_trait]
 trait Erased<Tx>: Send + Sync {
     async fn call(&self, tx: &mut Tx, change: &Change<'_>) -> Result<(), Failure>;
+    async fn call_batch(&self, tx: &mut Tx, changes: &[Change<'_>]) -> Result<(), Failure>;
     fn decide(&self, change: &Change<'_>, failure: &Failure) -> Decision;
 }
 
 #[async_trait]
 impl<Tx: Send, H: Handler<Tx>> Erased<Tx> for H {
     async fn call(&self, tx: &mut Tx, change: &Change<'_>) -> Result<(), Failure> {
-        let [before, after] =
-            [&change.transition.before, &change.transition.after].map(|image| image.parse().map_err(Failure::Document));
-        self.on_change(tx, change, before?, after?).await.map_err(Failure::Handler)
+        let (before, after) = change.images().map_err(Failure::Document)?;
+        self.on_change(tx, change, before, after).await.map_err(Failure::Handler)
+    }
+
+    async fn call_batch(&self, tx: &mut Tx, changes: &[Change<'_>]) -> Result<(), Failure> {
+        self.on_batch(tx, changes).await.map_err(Failure::Handler)
     }
 
     fn decide(&self, change: &Change<'_>, failure: &Failure) -> Decision {

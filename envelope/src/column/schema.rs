@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::{ColumnSpec, ColumnType, Encoding};
 use crate::{DecodeError, Types};
@@ -34,12 +33,12 @@ struct Node {
 
 impl Schemas {
     /// The columns of the struct in `field`, or of the schema itself.
-    pub(crate) fn columns(&mut self, schema: &RawValue, field: Option<&str>) -> Result<Arc<Schema>, DecodeError> {
-        let hash = xxhash_rust::xxh3::xxh3_128_with_seed(schema.get().as_bytes(), field.is_some().into());
+    pub(crate) fn columns(&mut self, schema: &str, field: Option<&str>) -> Result<Arc<Schema>, DecodeError> {
+        let hash = xxhash_rust::xxh3::xxh3_128_with_seed(schema.as_bytes(), field.is_some().into());
         if let Some(known) = self.0.get(&hash) {
             return Ok(known.clone());
         }
-        let root: Node = serde_json::from_str(schema.get()).map_err(|error| DecodeError::json("schema", &error))?;
+        let root: Node = serde_json::from_str(schema).map_err(|error| DecodeError::json("schema", &error))?;
         let row =
             if field.is_some() { root.fields.iter().find(|node| node.field.as_deref() == field) } else { Some(&root) };
         let columns =

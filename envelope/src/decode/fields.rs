@@ -46,9 +46,9 @@ impl<'a> Fields<'a> {
     }
 
     /// The schema and the payload, if this is Kafka Connect's wrapper.
-    pub(crate) fn as_wrapper(&self) -> Option<(Option<&'a RawValue>, &'a str)> {
+    pub(crate) fn as_wrapper(&self) -> Option<(Option<&'a str>, &'a str)> {
         let is_wrapper = self.0.len() == 2 && self.has("schema") && self.has("payload");
-        is_wrapper.then(|| (self.get("schema"), self.get("payload").map_or("null", RawValue::get)))
+        is_wrapper.then(|| (self.get("schema").map(RawValue::get), self.get("payload").map_or("null", RawValue::get)))
     }
 }
 

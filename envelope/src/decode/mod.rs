@@ -8,11 +8,10 @@ mod mongodb;
 mod outbox;
 mod row;
 mod signal;
+mod wrapper;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use serde_json::value::RawValue;
 
 pub use error::DecodeError;
 pub use fields::MAX_COLUMNS;
@@ -91,12 +90,13 @@ pub enum Notice {
 pub struct Decoder {
     options: Arc<Options>,
     schemas: Schemas,
+    wrappers: wrapper::Wrappers,
 }
 
 impl Decoder {
     /// A decoder with these options.
     pub fn new(options: Arc<Options>) -> Self {
-        Self { options, schemas: Schemas::default() }
+        Self { options, schemas: Schemas::default(), wrappers: Default::default() }
     }
 
     /// Recognises each record by itself, with or without the schema wrapper.
@@ -106,9 +106,7 @@ impl Decoder {
         }
         let text = simdutf8::basic::from_utf8(&record.value)
             .map_err(|_| DecodeError::Json { part: "message", problem: "it is not UTF-8".into() })?;
-        // Looking for the wrapper costs a pass, so that is done first only where it is likely.
-        let wrapper = text.starts_with(r#"{"schema""#).then(|| Fields::parse(text).ok()?.as_wrapper()).flatten();
-        match wrapper {
+        match self.wrappers.split(text) {
             Some((schema, payload)) => self.payload(record, payload, schema, true),
             None => self.payload(record, text, None, false),
         }
@@ -118,7 +116,7 @@ impl Decoder {
         &mut self,
         record: &'a Record,
         text: &'a str,
-        schema: Option<&'a RawValue>,
+        schema: Option<&'a str>,
         unwrapped: bool,
     ) -> Result<Decoded<'a>, DecodeError> {
         let not_an_envelope = match serde_json::from_str::<Envelope<'a>>(text) {
@@ -158,7 +156,7 @@ impl Decoder {
         &mut self,
         record: &'a Record,
         envelope: &Envelope<'a>,
-        schema: Option<&RawValue>,
+        schema: Option<&str>,
     ) -> Result<Decoded<'a>, DecodeError> {
         match envelope.op.0.as_ref() {
             "m" => Ok(Decoded::Notice(Notice::LogMessage)),

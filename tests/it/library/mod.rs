@@ -2,6 +2,7 @@
 
 mod journal;
 
+mod batches;
 mod examples;
 mod failures;
 mod images;
