@@ -1,5 +1,6 @@
 //! Incomplete rows are mended through `--source`.
 
+use bson::doc;
 use deltaline_testkit::{MongoCluster, PubSub, RandomWriter, converged};
 
 use crate::rig::{PATIENCE, Pipeline, Result, Store, until};
@@ -58,4 +59,20 @@ async fn a_hot_key_is_mended_after_a_break_while_it_keeps_changing() -> Result<(
     converged(&pipeline.orders, store.url(), PATIENCE).await?;
     worker.wait_for_line("a break: messages are missing", PATIENCE).await?;
     Ok(())
+}
+
+#[tokio::test]
+async fn a_stock_delta_with_no_base_is_fetched_and_older_ones_replay_over_it() -> Result<()> {
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    pipeline.orders.insert_one(doc! { "_id": 1, "a": 7, "n": 2 }).await?;
+    let source = serde_json::json!({ "connector": "mongodb", "db": pipeline.source.name(), "collection": "orders", "ts_ms": 1000 });
+    for (emitted, fields) in [r#"{"a.b": 1}"#, r#"{"a.c": 1, "n": 1}"#, r#"{"a": 7, "n": 2}"#].into_iter().enumerate() {
+        let value = serde_json::json!({ "op": "u", "updateDescription": { "updatedFields": fields }, "source": source, "ts_ms": 2000 + emitted });
+        pipeline
+            .folder
+            .write("stock.jsonl", serde_json::json!({ "key": { "id": "1" }, "value": value }).to_string())?;
+        let output = pipeline.apply("stock.jsonl", &store).with(["--source", pipeline.source.url()]).succeeds().await?;
+        assert!(output.stderr.contains(if emitted == 0 { "refetched=1" } else { "refetched=0" }), "{output}");
+    }
+    store.equals(&pipeline.orders).await
 }

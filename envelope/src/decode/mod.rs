@@ -8,6 +8,8 @@ mod mongodb;
 mod outbox;
 mod row;
 mod signal;
+#[cfg(test)]
+mod tests;
 mod wrapper;
 
 use std::collections::BTreeMap;

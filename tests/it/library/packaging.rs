@@ -9,6 +9,7 @@ use crate::rig::{PATIENCE, Result};
 #[test]
 fn the_manual_begins_with_the_quickstart() {
     let (_, code) = include_str!("../../../examples/quickstart.rs").split_once("\n\n").unwrap();
+    assert!(include_str!("../../../README.md").contains(code));
     let first_block = include_str!("../../../docs/library.md").split("```").nth(1);
     assert_eq!(first_block, Some(format!("rust\n{code}").as_str()));
 }
