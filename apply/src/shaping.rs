@@ -36,6 +36,10 @@ impl Shaping {
         for path in config.exclude.iter().chain(&config.mask) {
             if !is_path(path) {
                 return refuse(format!("{path:?} is no path; write names joined by dots"));
+            } else if path.split('.').any(|name| name.bytes().all(|byte| byte.is_ascii_digit())) {
+                return refuse(format!(
+                    "{path:?} has an index; leave it out, and the field is hidden in every element"
+                ));
             } else if path.split('.').next() == Some("_id") {
                 return refuse("_id cannot be hidden, since it names the row".into());
             }
@@ -65,7 +69,10 @@ impl Shaping {
     /// Changes whenever the rows that are stored already must be written again. Empty if there is nothing to apply.
     pub(crate) fn fingerprint(&self) -> Vec<String> {
         let paths = self.paths.iter().map(|(name, column)| format!("{name} from {}", column.path));
-        paths.chain(self.redaction.0.iter().map(|(path, how)| format!("{how:?} {path}"))).collect()
+        paths
+            .chain(self.redaction.0.iter().map(|(path, how)| format!("{how:?} {path}")))
+            .chain(self.soft_deletes.then(|| "soft deletes".into()))
+            .collect()
     }
 
     /// Keeps a deleted row in the table. `last` is its state before the deletes of this batch, if it had one.

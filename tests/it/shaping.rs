@@ -179,6 +179,25 @@ async fn a_soft_delete_keeps_the_last_state_also_when_only_a_snapshot_shows_it()
 }
 
 #[tokio::test]
+async fn a_worker_without_a_tables_settings_does_not_fetch_its_hidden_fields() -> Result<()> {
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    pipeline.orders.insert_one(doc! { "_id": 1, "card": SECRET, "n": 0 }).await?;
+    shaped(&pipeline, &store, "exclude = ['card']")?.catch_up().await?;
+    store.execute("DELETE FROM orders").await?;
+    pipeline.increment(1).await?;
+    pipeline.produce("delta.jsonl").catch_up().await?;
+    let ours = || pipeline.apply("delta.jsonl", &store).with(["--config", "shape.toml"]);
+    ours().succeeds().await?;
+
+    pipeline.folder.write("nothing.jsonl", "")?;
+    pipeline.apply("nothing.jsonl", &store).with(["--source", pipeline.source.url()]).succeeds().await?;
+    assert_eq!(store.incomplete().await?, ["1"]);
+    ours().with(["--source", pipeline.source.url()]).succeeds().await?;
+    assert_eq!(store.rows("orders").await?, json!({ "1": { "_id": 1, "n": 1 } }));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_purged_tombstone_opens_no_way_back() -> Result<()> {
     for store in sql_stores().await? {
         let mut script = Script::new();
@@ -249,6 +268,7 @@ async fn settings_that_cannot_work_are_refused_by_name() -> Result<()> {
     for (settings, problem) in [
         ("mask = ['_id']", "_id cannot be hidden"),
         ("exclude = ['a..b']", "is no path"),
+        ("exclude = ['cards.0.number']", "has an index"),
         ("columns.doc = 'text'", "is taken"),
         ("columns.n = 'intger'", "unknown column type"),
         ("columns.n = { pth = 'a', type = 'text' }", "`pth`"),

@@ -100,8 +100,7 @@ impl Upkeep {
         let store = &context.store;
         let names: Vec<_> = Lane::all().map(LaneState::entry_name).collect();
         let lanes: Vec<LaneState> = store.load(&table, &names).await?.into_iter().map(|it| it.value).collect();
-        self.refresh(target).await?;
-        if thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot()) {
+        if self.refresh(target).await? && (thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot())) {
             self.sweep(target, &lanes).await?;
             if let Err(error) = self.mend(target).await? {
                 tracing::warn!(collection = %target.namespace, %error, "cannot fetch incomplete rows; trying again later");

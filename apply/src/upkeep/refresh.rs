@@ -13,20 +13,30 @@ use crate::tables::Target;
 const SHAPE: &str = "shape";
 
 impl Upkeep {
-    pub(super) async fn refresh(&self, target: &Arc<Target>) -> Result<(), Error> {
+    /// Says whether this worker's settings are those that the table is written under. A worker of another pipeline has
+    /// none for it, and would store hidden fields or remove soft-deleted rows if it mended or swept it.
+    pub(super) async fn refresh(&self, target: &Arc<Target>) -> Result<bool, Error> {
         let (store, table, wanted) = (&self.context.store, target.table(), target.shaping.fingerprint());
-        // A worker of another pipeline has no settings for this table, which is not the same as empty ones.
-        if !table.key.is_empty() || wanted.is_empty() && !target.is_fed.load(Ordering::Relaxed) {
-            return Ok(());
+        if !table.key.is_empty() {
+            return Ok(true);
         }
         let stored = store.load_one::<Vec<String>>(&table, SHAPE).await?;
+        if stored.value == wanted {
+            return Ok(true);
+        } else if wanted.is_empty() && !target.is_fed.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
         if wanted.iter().any(|setting| !stored.value.contains(setting)) {
             tracing::info!(table = target.name, "applying new columns and hidden fields to the stored rows");
             self.rewrite(target, |_| Some((Stamp::default(), Body::Refresh))).await?;
         }
-        if stored.value != wanted {
-            store.save(&table, vec![stored.replace(SHAPE.into(), wanted).0]).await?;
+        for setting in stored.value.iter().filter(|setting| !wanted.contains(setting)) {
+            tracing::warn!(
+                table = target.name,
+                setting,
+                "a setting is gone; stored rows keep its effect until a new snapshot"
+            );
         }
-        Ok(())
+        store.save(&table, vec![stored.replace(SHAPE.into(), wanted).0]).await.map(|_| true)
     }
 }

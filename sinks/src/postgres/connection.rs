@@ -104,7 +104,7 @@ pub(super) fn sort(error: sqlx::Error) -> SinkError {
     let stop = |remedy| SinkError::Fatal(format!("Postgres: {described}; {remedy}"));
     match code.get(..2).unwrap_or_default() {
         // Bad data, a constraint, a limit of size or depth, a trigger's exception.
-        "22" | "23" | "54" | "P0" => SinkError::Rejected(described),
+        "09" | "22" | "23" | "27" | "2F" | "38" | "39" | "44" | "54" | "P0" => SinkError::Rejected(described),
         "28" => stop("check the sink's user and password"),
         "3D" => stop("create the database, or correct its name in the sink's URL"),
         "3F" | "42" if code == "42501" || code == "3F000" => stop("grant the sink's user CREATE on its schema"),
