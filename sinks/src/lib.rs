@@ -1,5 +1,7 @@
 //! Deltaline's sinks, each behind a cargo feature of its name: `postgres` and `sqlite`.
 
+#[cfg(feature = "clickhouse")]
+pub mod clickhouse;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -18,6 +20,8 @@ pub use sql::SqlSink;
 pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError> {
     let url = &url.into();
     match url.scheme().as_deref() {
+        #[cfg(feature = "clickhouse")]
+        Some("clickhouse" | "clickhouse+http" | "clickhouse+https") => Ok(clickhouse::connect(url).await?.into()),
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => Ok(postgres::connect(url).await?.into()),
         #[cfg(feature = "sqlite")]

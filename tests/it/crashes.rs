@@ -67,6 +67,11 @@ async fn through_pubsub(seed: u64, store: Store, refetch: bool) -> Result<()> {
 }
 
 #[tokio::test]
+async fn clickhouse_converges_on_deltas_alone_through_kills_of_the_producer_and_two_workers() -> Result<()> {
+    through_pubsub(7, Store::clickhouse().await?, false).await
+}
+
+#[tokio::test]
 async fn postgres_converges_on_deltas_alone_through_kills_of_the_producer_and_two_workers() -> Result<()> {
     through_pubsub(1, Store::postgres().await?, false).await
 }

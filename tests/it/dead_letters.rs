@@ -49,6 +49,9 @@ async fn a_row_that_the_sink_refuses_is_a_dead_letter_and_its_neighbours_land() 
         let mut script = Script::new();
         store.apply([script.insert(doc! { "_id": 0 })]).await?;
         let rule = match store {
+            Store::ClickHouse(_) => {
+                "ALTER TABLE _deltaline_rows_orders ADD CONSTRAINT no_debt CHECK JSONExtractInt(_deltaline_doc, 'n') >= 0"
+            }
             Store::Postgres(_) => "ALTER TABLE orders ADD CONSTRAINT no_debt CHECK ((doc ->> 'n')::int >= 0)",
             Store::Sqlite { .. } => {
                 "CREATE TRIGGER no_debt BEFORE INSERT ON orders WHEN new.doc ->> 'n' < 0 \

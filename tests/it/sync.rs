@@ -15,7 +15,11 @@ async fn a_restart_continues_and_a_new_dropped_or_emptied_sink_is_filled_again()
         pipeline.increment(1).await?;
         let output = pipeline.sync(&store).catch_up().await?;
         assert!(output.stderr.contains("changes=1 reads=0"), "{output}");
-        for damage in ["DROP TABLE orders", "DELETE FROM orders"] {
+        let emptying = match store {
+            Store::ClickHouse(_) => "TRUNCATE TABLE _deltaline_rows_orders",
+            _ => "DELETE FROM orders",
+        };
+        for damage in ["DROP TABLE orders", emptying] {
             store.execute(damage).await?;
             pipeline.sync(&store).catch_up().await?;
             store.converges(&pipeline.orders).await?;
@@ -26,7 +30,7 @@ async fn a_restart_continues_and_a_new_dropped_or_emptied_sink_is_filled_again()
 
 #[tokio::test]
 async fn a_sink_that_missed_changes_while_another_was_synced_catches_up() -> Result<()> {
-    let (pipeline, [one, other]) = (Pipeline::new().await?, Store::each().await?);
+    let (pipeline, [one, other, ..]) = (Pipeline::new().await?, Store::each().await?);
     pipeline.insert(1..=3).await?;
     pipeline.sync(&one).catch_up().await?;
     pipeline.delete(2).await?;

@@ -22,6 +22,9 @@ pub struct Row {
 
 /// The rows of `table` in `sink`, sorted by `id`. A table that does not exist has none.
 pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
+    if let Dialect::ClickHouse = Dialect::of(sink)? {
+        return super::clickhouse::read_rows(sink, table).await;
+    }
     let mut rows: Vec<(String, String)> = select(sink, "id, CAST(doc AS text)", table).await?;
     rows.sort_unstable();
     Ok(rows.into_iter().map(|(id, doc)| Row { id, doc }).collect())
@@ -29,6 +32,9 @@ pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
 
 /// The number of rows of `table` in `sink`. A table that does not exist has none.
 pub async fn count_rows(sink: &str, table: &str) -> Result<u64> {
+    if let Dialect::ClickHouse = Dialect::of(sink)? {
+        return super::clickhouse::count_rows(sink, table).await;
+    }
     let counts: Vec<(i64,)> = select(sink, "count(*)", table).await?;
     Ok(counts.first().map_or(0, |(count,)| count.unsigned_abs()))
 }
@@ -36,6 +42,7 @@ pub async fn count_rows(sink: &str, table: &str) -> Result<u64> {
 /// The kind of a sink.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Dialect {
+    ClickHouse,
     Postgres,
     Sqlite,
 }
@@ -43,6 +50,7 @@ pub(super) enum Dialect {
 impl Dialect {
     pub(super) fn of(sink: &str) -> Result<Self> {
         match sink.split_once(':') {
+            Some(("clickhouse+http" | "clickhouse+https", _)) => Ok(Self::ClickHouse),
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres),
             Some(("sqlite", _)) => Ok(Self::Sqlite),
             _ => Err(Error::Setting { setting: "the sink".into(), remedy: "use postgres://… or sqlite:FILE" }),
@@ -52,6 +60,7 @@ impl Dialect {
     /// How the sink stores a string, a name or an id. Postgres cannot hold NUL.
     pub(super) fn stored(self, text: &str) -> String {
         match self {
+            Self::ClickHouse => text.into(),
             Self::Postgres => text.replace('\u{fdd0}', "\u{fdd0}\u{fdd0}").replace('\0', "\u{fdd0}0"),
             Self::Sqlite => text.into(),
         }
@@ -64,6 +73,7 @@ where
 {
     let query = AssertSqlSafe(format!(r#"SELECT {columns} FROM "{}""#, table.replace('"', r#""""#)));
     let rows = match Dialect::of(sink)? {
+        Dialect::ClickHouse => unreachable!("it is read over HTTP"),
         Dialect::Postgres => {
             let mut connection = PgConnection::connect(sink).await?;
             let rows = sqlx::query_as(query).fetch_all(&mut connection).await;

@@ -4,6 +4,7 @@
 //! on a free loopback port. `shared()` starts it once for a whole test binary. Services hold no connections, so tests
 //! on different runtimes can share them; each test then takes a database or a topic of its own.
 
+mod clickhouse;
 mod mongodb;
 mod origin;
 mod port;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::io::Write;
 use std::time::Duration;
 
+pub use self::clickhouse::{ClickHouse, ClickHouseClient, ClickHouseDatabase};
 pub use self::mongodb::{MongoCluster, MongoClusterOptions, MongoDatabase, MongoDb, MongoVersion};
 pub use self::postgres::{Postgres, PostgresDatabase};
 pub use self::pubsub::{Message, PubSub, Subscription, Topic};
@@ -27,6 +29,8 @@ const START_TIME: Duration = Duration::from_secs(120);
 #[value(rename_all = "lower")]
 #[non_exhaustive]
 pub enum Service {
+    /// ClickHouse, over HTTP.
+    ClickHouse,
     /// A MongoDB replica set.
     MongoDb,
     /// A Postgres server.
@@ -39,6 +43,7 @@ impl Service {
     /// The variable that points tests at a server which is already running.
     pub fn url_variable(self) -> &'static str {
         match self {
+            Self::ClickHouse => "DELTALINE_TEST_CLICKHOUSE_URL",
             Self::MongoDb => "DELTALINE_TEST_MONGODB_URL",
             Self::Postgres => "DELTALINE_TEST_POSTGRES_URL",
             Self::PubSub => "DELTALINE_TEST_PUBSUB_URL",
@@ -48,6 +53,7 @@ impl Service {
     /// The URL of this process's shared instance, which is started if need be.
     pub async fn shared_url(self) -> crate::Result<&'static str> {
         Ok(match self {
+            Self::ClickHouse => ClickHouse::shared().await?.url(),
             Self::MongoDb => MongoDb::shared().await?.url(),
             Self::Postgres => Postgres::shared().await?.url(),
             Self::PubSub => PubSub::shared().await?.url(),
@@ -58,6 +64,7 @@ impl Service {
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::ClickHouse => "ClickHouse",
             Self::MongoDb => "MongoDB",
             Self::Postgres => "Postgres",
             Self::PubSub => "Pub/Sub",

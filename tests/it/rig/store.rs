@@ -4,6 +4,7 @@ use anyhow::ensure;
 use bson::Document;
 use deltaline_apply::{Config, Status, Worker};
 use deltaline_envelope::{Lane, Record};
+use deltaline_testkit::services::{ClickHouse, ClickHouseDatabase};
 use deltaline_testkit::{Postgres, PostgresDatabase, Scratch, compare, converged, count_rows, read_rows};
 use mongodb::Collection;
 use serde_json::{Map, Value};
@@ -13,6 +14,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use super::{Feed, PATIENCE, Result, until};
 
 pub enum Store {
+    ClickHouse(ClickHouseDatabase),
     Postgres(PostgresDatabase),
     Sqlite { url: String, _folder: Scratch },
 }
@@ -21,6 +23,7 @@ pub enum Store {
 macro_rules! connected {
     ($store:expr, |$connection:ident| $query:expr) => {
         match $store {
+            Store::ClickHouse(_) => unreachable!("it is queried over HTTP"),
             Store::Postgres(database) => connected!(@ database.connect().await?, $connection, $query),
             Store::Sqlite { url, .. } => connected!(@ open(url).await?, $connection, $query),
         }
@@ -34,6 +37,10 @@ macro_rules! connected {
 }
 
 impl Store {
+    pub async fn clickhouse() -> Result<Self> {
+        Ok(Self::ClickHouse(ClickHouse::shared().await?.database().await?))
+    }
+
     pub async fn postgres() -> Result<Self> {
         Ok(Self::Postgres(Postgres::shared().await?.database().await?))
     }
@@ -44,12 +51,13 @@ impl Store {
     }
 
     /// One of each kind.
-    pub async fn each() -> Result<[Self; 2]> {
-        Ok([Self::postgres().await?, Self::sqlite()?])
+    pub async fn each() -> Result<[Self; 3]> {
+        Ok([Self::postgres().await?, Self::sqlite()?, Self::clickhouse().await?])
     }
 
     pub fn url(&self) -> &str {
         match self {
+            Self::ClickHouse(database) => database.url(),
             Self::Postgres(database) => database.url(),
             Self::Sqlite { url, .. } => url,
         }
@@ -68,11 +76,17 @@ impl Store {
     }
 
     pub async fn execute(&self, sql: &str) -> Result<()> {
+        if let Self::ClickHouse(database) = self {
+            return Ok(database.client().execute(sql).await?);
+        }
         connected!(self, |it| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut it).await.map(drop))
     }
 
     /// The first column of a query, which must be text.
     pub async fn texts(&self, sql: &str) -> Result<Vec<String>> {
+        if let Self::ClickHouse(database) = self {
+            return Ok(database.client().texts(sql).await?);
+        }
         connected!(self, |it| sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut it).await)
     }
 
