@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::batch::{Folded, Lanes, Plan};
 use super::cache::Cache;
 use super::hold::Hold;
-use super::parts;
+use super::parts::Parts;
 use super::writer::BATCH_MESSAGES;
 use crate::Error;
 use crate::context::Context;
@@ -39,13 +39,25 @@ pub(super) struct TableWriter {
     target: Arc<Target>,
     lanes: Lanes,
     hold: Hold,
+    /// How many lanes the status counts for it.
+    waiting_lanes: u64,
+    parts: Parts,
     /// How many messages have lately fitted [`BASE_BYTES`].
     batch_limit: usize,
 }
 
 impl TableWriter {
     pub(super) fn new(context: Arc<Context>, cache: Cache, target: Arc<Target>) -> Self {
-        Self { context, cache, target, lanes: Lanes::new(), hold: Hold::default(), batch_limit: BATCH_MESSAGES }
+        Self {
+            context,
+            cache,
+            target,
+            lanes: Lanes::new(),
+            hold: Hold::default(),
+            waiting_lanes: 0,
+            parts: Parts::default(),
+            batch_limit: BATCH_MESSAGES,
+        }
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -97,6 +109,11 @@ impl TableWriter {
         self.reload_lanes(&held).await?;
         for lane in held {
             self.hold.release(lane, &mut self.lanes[&lane].value.clone(), patience, &mut ready);
+        }
+        let (before, now) = (self.waiting_lanes, self.hold.lanes().len() as u64);
+        if now != before {
+            self.waiting_lanes = now;
+            self.context.store.status.send_modify(|status| status.waiting_lanes = status.waiting_lanes + now - before);
         }
         self.commit(ready).await
     }
@@ -175,7 +192,7 @@ impl TableWriter {
         self.load_lanes(items).await?;
         let (context, table) = (self.context.clone(), self.target.table());
         let (store, namespace) = (&context.store, &self.target.namespace);
-        parts::assemble(&context, &mut items[0]).await?;
+        self.parts.assemble(&context, &mut items[0]).await?;
         let mut novelty = None;
         if let Some(reactor) = &context.reactor {
             let questions = Novelty::questions(namespace, items.iter().filter_map(Item::change));
@@ -184,7 +201,7 @@ impl TableWriter {
         let mut plan = Plan::new(items, &self.lanes, novelty);
         let bases = self.bases(plan.ids().cloned().collect(), items.len()).await?;
         let letters = std::mem::take(&mut plan.letters);
-        let folded = plan.fold(bases, &self.lanes, &context);
+        let folded = plan.fold(bases, &self.lanes, &table, &context);
         store.bury(&letters).await?;
         let Folded { commit, receipts, reactions, .. } = &folded;
         let setback = match &context.reactor {
@@ -241,6 +258,7 @@ impl TableWriter {
             status.applied += tally.applied;
             status.skipped += tally.skipped;
             status.missed += tally.missed;
+            status.misfits += tally.misfits;
         });
         if needs_upkeep {
             self.target.wake_upkeep(&self.context);
