@@ -4,6 +4,7 @@
 //! its first batch, while Deltaline's covers its whole process. The table goes to standard output.
 
 mod bare;
+mod clickhouse;
 mod debezium;
 mod deltaline;
 mod measurement;
@@ -48,6 +49,8 @@ enum Section {
     Snapshot,
     /// Applying the recorded stream to Postgres
     Apply,
+    /// A worker on ClickHouse, beside bare reads and inserts
+    Clickhouse,
 }
 
 #[tokio::main]
@@ -62,6 +65,12 @@ async fn main() -> Result<()> {
     let workload = Deliveries::new(arguments.documents);
 
     install::allow();
+    if wants(Section::Clickhouse) {
+        clickhouse::run(arguments.documents).await?;
+        if arguments.sections == [Section::Clickhouse] {
+            return Ok(());
+        }
+    }
     let folder = Scratch::new()?;
     let mongodb = MongoDb::start().await?;
     let source = mongodb.database().await?;

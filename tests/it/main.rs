@@ -5,6 +5,7 @@ mod rig;
 mod bad_input;
 mod breaks;
 mod checkpoints;
+mod clickhouse;
 mod crashes;
 mod dead_letters;
 mod debezium;

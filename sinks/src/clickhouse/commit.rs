@@ -46,8 +46,8 @@ impl ClickHouseSink {
             write.replaces.as_ref().is_some_and(|old| Version::natural(&old.bookkeeping) >= natural(write))
         };
         if writes.iter().any(falls) {
-            self.known().lifted.insert(table.full_name());
-        } else if !self.known().lifted.contains(&table.full_name()) {
+            self.known().lifted.insert(self.options.place(table));
+        } else if !self.known().lifted.contains(&self.options.place(table)) {
             return Ok(writes.iter().map(natural).collect());
         }
         let stored = self.read_versions(layout, writes.iter().map(|write| &write.row.id).collect()).await?;

@@ -65,7 +65,7 @@ impl ClickHouseSink {
 
     /// What follows `FROM` in a query of the table's entries.
     fn entries_of(&self, table: &Table) -> String {
-        let (versions, target) = (self.options.own(ENTRY_VERSIONS), literal(&table.full_name()));
+        let (versions, target) = (self.options.own(ENTRY_VERSIONS), literal(&self.options.target(table)));
         format!("{versions} FINAL WHERE target = {target} AND incarnation = {}", self.incarnation(table))
     }
 
@@ -126,7 +126,7 @@ impl ClickHouseSink {
             ("sequence", "UInt64"),
             ("writer", "UInt64"),
         ]);
-        let (target, writer) = (table.full_name(), random());
+        let (target, writer) = (self.options.target(table), random());
         for (name, entry) in &changes {
             let (revision, value) = entry.map_or((0, ""), |entry| (entry.revision, &entry.value));
             block.row().string(&target).number(before.incarnation).string(name).number(revision).string(value);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::ClickHouseSink;
-use super::binary::Cells;
+use super::binary::{Cells, Reader};
 use super::quote::{self, literal};
 use super::types::Native;
 use super::value::{self, Years};
@@ -53,6 +53,19 @@ impl State {
     pub(super) const TOMBSTONE: u8 = 1;
     /// As if the key had no row.
     pub(super) const SWEPT: u8 = 2;
+}
+
+/// The condition on `system.tables` that tells the sink's views from the user's tables.
+pub(super) const IS_OUR_VIEW: &str = "engine = 'View' AND position(as_select, '_deltaline_rows_') > 0";
+
+#[derive(Default)]
+pub(super) struct Description {
+    /// `None` if nothing has the table's name, and otherwise whether that is the sink's view.
+    pub(super) has_view: Option<bool>,
+    /// The names and types of the view's columns.
+    pub(super) shown: Vec<(String, String)>,
+    /// `None` if the table of versions does not exist.
+    pub(super) layout: Option<Arc<Layout>>,
 }
 
 pub(super) struct Layout {
@@ -171,10 +184,10 @@ impl ClickHouseSink {
                 layout.column(&wanted.name).is_some_and(has_type)
             })
         };
-        let known = self.known().layouts.get(&table.full_name()).cloned();
+        let known = self.known().layouts.get(&self.options.place(table)).cloned();
         match known.filter(is_enough) {
             Some(layout) => Ok(layout),
-            None => self.describe(table).await?.filter(is_enough).ok_or_else(|| {
+            None => self.describe(table).await?.layout.filter(is_enough).ok_or_else(|| {
                 let name = table.full_name();
                 SinkError::Fatal(format!(
                     "{name:?} was dropped or altered while the worker ran; start the worker again"
@@ -183,19 +196,34 @@ impl ClickHouseSink {
         }
     }
 
-    /// Asks the server. `None` if the table of versions does not exist.
-    pub(super) async fn describe(&self, table: &Table) -> Result<Option<Arc<Layout>>, SinkError> {
+    /// Asks the server about the table of versions and the view, in one request.
+    pub(super) async fn describe(&self, table: &Table) -> Result<Description, SinkError> {
         let (database, name) = (self.options.database_of(table), rows_name(table));
-        let (rows, database, name) = (quote::qualified(database, &name), literal(database), literal(&name));
-        let sql = format!("SELECT comment FROM system.tables WHERE database = {database} AND name = {name}");
-        let comments =
-            self.client.select(&sql, |row| Ok(serde_json::from_str(row.text()?).unwrap_or_default())).await?;
-        let Some::<Value>(made) = comments.into_iter().next() else { return Ok(None) };
+        let (rows, database) = (quote::qualified(database, &name), literal(database));
+        let names = format!("({}, {})", literal(&name), literal(&table.name));
         let sql = format!(
-            "SELECT name, type, comment FROM system.columns WHERE database = {database} AND table = {name} \
-             AND default_kind IN ('', 'DEFAULT') ORDER BY position"
+            "SELECT toUInt64(0), name, '', toString({IS_OUR_VIEW}), comment FROM system.tables \
+             WHERE database = {database} AND name IN {names} \
+             UNION ALL SELECT position, table, name, type, comment FROM system.columns \
+             WHERE database = {database} AND table IN {names} AND default_kind IN ('', 'DEFAULT')"
         );
-        let found = self.client.select(&sql, |row| Ok(read_column(row.text()?, row.text()?, row.text()?))).await?;
+        let read = |row: &mut Reader<'_>| {
+            let (position, is_view) = (row.number()?, row.text()? == table.name);
+            Ok((position, is_view, [row.text()?, row.text()?, row.text()?].map(String::from)))
+        };
+        let mut lines = self.client.select(&sql, read).await?;
+        lines.sort_unstable();
+        let (mut description, mut made, mut found) = (Description::default(), None, Vec::new());
+        for (position, is_view, [name, sql, comment]) in lines {
+            match (position, is_view) {
+                (0, true) => description.has_view = Some(sql == "1"),
+                (0, false) => made = Some(serde_json::from_str::<Value>(&comment).unwrap_or_default()),
+                (_, true) => description.shown.push((name, sql)),
+                (_, false) => found.push(read_column(&name, &sql, &comment)),
+            }
+        }
+        // The two system tables are not read at one instant, so a table that is just being created may be in only one.
+        let Some(made) = made.filter(|_| !found.is_empty()) else { return Ok(description) };
         let mut columns = Vec::<Typed>::new();
         for column in found.into_iter().flatten() {
             match columns.iter_mut().find(|other| other.name == column.name) {
@@ -213,8 +241,8 @@ impl ClickHouseSink {
             ))
         })?;
         let layout = Arc::new(Layout { rows, made, key, columns });
-        self.known().layouts.insert(table.full_name(), layout.clone());
-        Ok(Some(layout))
+        self.known().layouts.insert(self.options.place(table), layout.clone());
+        Ok(Description { layout: Some(layout), ..description })
     }
 }
 

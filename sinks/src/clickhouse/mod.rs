@@ -45,7 +45,7 @@ pub struct ClickHouseSink {
     known: Mutex<Known>,
 }
 
-/// What this process has found out about tables, by their full names.
+/// What this process has found out about tables, by [`Options::place`].
 #[derive(Default)]
 struct Known {
     layouts: HashMap<String, Arc<Layout>>,

@@ -10,7 +10,7 @@ use deltaline_envelope::ColumnType;
 use serde_json::{Value, json};
 
 use super::layout::{
-    DOC, ID, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed, UNTYPED_PREFIX, VERSION,
+    DOC, Description, IS_OUR_VIEW, ID, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed, UNTYPED_PREFIX, VERSION,
     rows_name,
 };
 use super::quote::{self, literal, qualified};
@@ -24,7 +24,7 @@ const NAME_BYTES: usize = 213;
 const GRANULE_ROWS: usize = 128;
 
 /// How often the table is looked at before other workers' changes to it are left to settle.
-const ROUNDS: usize = 8;
+const ROUNDS: usize = 12;
 
 impl ClickHouseSink {
     pub(super) async fn list_tables(&self) -> Result<Vec<Table>, SinkError> {
@@ -40,18 +40,18 @@ impl ClickHouseSink {
             table.schema = home.is_string().then(|| database.into());
             Ok((home == self.home(&table)).then_some(table))
         });
-        let mut tables = Vec::new();
-        for table in found.await?.into_iter().flatten() {
-            if self.has_view(&table).await? == Some(true) {
-                tables.push(table);
-            }
-        }
+        let mut tables: Vec<_> = found.await?.into_iter().flatten().collect();
+        let databases = tables.iter().map(|table| self.options.database_of(table)).chain([&*self.options.database]);
+        let databases = quote::list(databases.map(literal));
+        let sql = format!("SELECT database, name FROM system.tables WHERE database IN ({databases}) AND {IS_OUR_VIEW}");
+        let views = self.client.select(&sql, |row| Ok(qualified(row.text()?, row.text()?))).await?;
+        tables.retain(|table| views.contains(&qualified(self.options.database_of(table), &table.name)));
         Ok(tables)
     }
 
     pub(super) async fn open_table(&self, table: &Table) -> Result<Opened, SinkError> {
         self.check_names(table)?;
-        let is_first = !self.known().layouts.contains_key(&table.full_name());
+        let is_first = !self.known().layouts.contains_key(&self.options.place(table));
         let layout = self.settle(table).await?;
         if is_first {
             // A worker may have died between a write and its undoing.
@@ -65,19 +65,19 @@ impl ClickHouseSink {
     /// seen another's new column is put right again.
     async fn settle(&self, table: &Table) -> Result<Arc<Layout>, SinkError> {
         for _ in 0..ROUNDS {
-            let has_view = match self.has_view(table).await? {
-                Some(false) => return Err(unusable(table, "belongs to a table that Deltaline did not create")),
-                found => found.is_some(),
-            };
-            let Some(layout) = self.describe(table).await? else {
+            let Description { has_view, shown, layout } = self.describe(table).await?;
+            if has_view == Some(false) {
+                return Err(unusable(table, "belongs to a table that Deltaline did not create"));
+            }
+            let Some(layout) = layout else {
                 self.create(table).await?;
                 continue;
             };
-            if !has_view && self.set_aside_if_dropped(table, &layout).await? {
+            if has_view.is_none() && self.set_aside_if_dropped(table, &layout).await? {
                 continue;
             }
             self.check_shape(table, &layout)?;
-            if !self.add_columns(table, &layout).await? && !self.replace_view(table, &layout).await? {
+            if !self.add_columns(table, &layout).await? && !self.replace_view(table, &layout, &shown).await? {
                 return Ok(layout);
             }
         }
@@ -105,20 +105,10 @@ impl ClickHouseSink {
         }
     }
 
-    /// The database that has the entries of a table with a schema.
+    /// The database that has the entries of a table that is in another.
     fn home(&self, table: &Table) -> Value {
-        table.schema.as_ref().map(|_| self.options.database.as_str()).into()
-    }
-
-    /// `None` if nothing has the table's name, and otherwise whether that is the sink's view.
-    async fn has_view(&self, table: &Table) -> Result<Option<bool>, SinkError> {
-        let sql = format!(
-            "SELECT toUInt8(engine = 'View' AND position(as_select, '{ROWS_PREFIX}') > 0) FROM system.tables \
-             WHERE database = {} AND name = {}",
-            literal(self.options.database_of(table)),
-            literal(&table.name)
-        );
-        Ok(self.client.select(&sql, |row| Ok(row.byte()? == 1)).await?.pop())
+        let own = self.options.database.as_str();
+        (self.options.database_of(table) != own).then_some(own).into()
     }
 
     async fn create(&self, table: &Table) -> Result<(), SinkError> {
@@ -162,14 +152,14 @@ impl ClickHouseSink {
     /// and the table starts over. The old versions keep a name of their own, which a second worker cannot take again.
     async fn set_aside_if_dropped(&self, table: &Table, layout: &Layout) -> Result<bool, SinkError> {
         let was_used = self.client.finds(&layout.rows).await? || self.has_entries(table).await?;
-        if !was_used || self.has_view(table).await?.is_some() {
+        if !was_used || self.describe(table).await?.has_view.is_some() {
             return Ok(was_used);
         }
         let aside = format!("{PREFIX}_dropped_{}", layout.made["made"].as_str().unwrap_or_default());
         let (aside, on_cluster) = (qualified(self.options.database_of(table), &aside), self.options.on_cluster());
         let renamed = self.client.define(&format!("RENAME TABLE {} TO {aside}{on_cluster}", layout.rows)).await;
         match renamed {
-            Err(error) if self.describe(table).await?.is_some_and(|now| now.made == layout.made) => Err(error),
+            Err(error) if self.describe(table).await?.layout.is_some_and(|now| now.made == layout.made) => Err(error),
             _ => Ok(true),
         }
     }
@@ -177,7 +167,7 @@ impl ClickHouseSink {
     fn check_shape(&self, table: &Table, layout: &Layout) -> Result<(), SinkError> {
         let (name, made) = (table.full_name(), &layout.made);
         if made["home"] != self.home(table) {
-            return Err(unusable(table, "belongs to a sink with another database or schema"));
+            return Err(unusable(table, "belongs to a sink with another database"));
         } else if made["key"] != json!(table.key) {
             return Err(unusable(table, "belongs to a table with another key"));
         }
@@ -215,18 +205,12 @@ impl ClickHouseSink {
     }
 
     /// Says whether the view's columns differed from the table's.
-    async fn replace_view(&self, table: &Table, layout: &Layout) -> Result<bool, SinkError> {
+    async fn replace_view(&self, table: &Table, layout: &Layout, shown: &[(String, String)]) -> Result<bool, SinkError> {
         let of_documents = [(ID.into(), "id", "String"), (DOC.into(), "doc", "String")];
         let typed =
             layout.columns.iter().map(|it| (stored_name(&it.name, &it.kind), it.name.as_str(), it.sql.as_str()));
         let wanted: Vec<_> = of_documents.into_iter().filter(|_| layout.key.is_empty()).chain(typed).collect();
         let database = self.options.database_of(table);
-        let sql = format!(
-            "SELECT name, type FROM system.columns WHERE database = {} AND table = {} ORDER BY position",
-            literal(database),
-            literal(&table.name)
-        );
-        let shown = self.client.select(&sql, |row| Ok((row.text()?.to_owned(), row.text()?.to_owned()))).await?;
         if shown.iter().map(|(name, sql)| (&**name, &**sql)).eq(wanted.iter().map(|&(_, name, sql)| (name, sql))) {
             return Ok(false);
         }

@@ -46,6 +46,16 @@ impl Options {
         table.schema.as_deref().unwrap_or(&self.database)
     }
 
+    /// Tells tables apart, whether or not they name the sink's own database as their schema.
+    pub(super) fn place(&self, table: &Table) -> String {
+        quote::qualified(self.database_of(table), &table.name)
+    }
+
+    /// The name under which the table's entries are kept.
+    pub(super) fn target(&self, table: &Table) -> String {
+        if self.database_of(table) == self.database { table.name.clone() } else { table.full_name() }
+    }
+
     /// The table's own `order_by` or `partition_by`, or else that of all tables.
     pub(super) fn key(&self, option: &str, table: &Table) -> Option<&str> {
         self.keys.get(&format!("{option}.{}", table.full_name())).or(self.keys.get(option)).map(String::as_str)

@@ -66,7 +66,7 @@ impl ClickHouseSink {
         });
         let rows = rows.await?;
         if is_lifted {
-            self.known().lifted.insert(table.full_name());
+            self.known().lifted.insert(self.options.place(table));
         }
         Ok(rows.into_iter().flatten().collect())
     }

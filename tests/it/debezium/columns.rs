@@ -48,7 +48,8 @@ async fn a_vanished_column_stops_the_worker_until_it_is_dropped_in_the_sink() ->
         for _ in 0..2 {
             stops_with(store.apply([narrower.clone()]).await, &["\"colour\"", "--keep-dropped-columns"]);
         }
-        store.execute("ALTER TABLE items DROP COLUMN colour").await?;
+        let table = if let Store::ClickHouse(_) = store { "_deltaline_rows_items" } else { "items" };
+        store.execute(&format!("ALTER TABLE {table} DROP COLUMN colour")).await?;
         store.apply([narrower, old[1].clone()]).await?;
         assert_eq!(column(&store, "name").await?, ["1=new", "2=old"]);
         assert_eq!(store.columns("items").await?, ["id", "name", "_deltaline"]);
@@ -91,7 +92,7 @@ async fn a_column_that_is_null_at_first_gets_the_type_of_its_first_value() -> Re
 
 #[tokio::test]
 async fn a_users_table_keeps_its_other_rows_and_columns() -> Result<()> {
-    for store in Store::each().await? {
+    for store in [Store::postgres().await?, Store::sqlite()?] {
         let price = store.column_type("numeric(12,2)");
         store
             .execute(&format!(
@@ -121,7 +122,7 @@ async fn a_users_table_keeps_its_other_rows_and_columns() -> Result<()> {
 
 #[tokio::test]
 async fn a_second_unique_constraint_is_refused_before_it_can_reject_good_rows() -> Result<()> {
-    for store in Store::each().await? {
+    for store in [Store::postgres().await?, Store::sqlite()?] {
         store.execute("CREATE TABLE items (id int PRIMARY KEY, handle text)").await?;
         store
             .execute("INSERT INTO items VALUES (1, 'z'), (2, 'y'); CREATE UNIQUE INDEX handles ON items (handle)")

@@ -15,6 +15,8 @@ pub enum Declared {
 
 pub async fn declare(cases: &[Case], way: Declared, store: &Store) -> Result<Config> {
     let (mut config, mut ddl) = (Config::default(), String::new());
+    // ClickHouse writes only to tables of its own, so there the config is the one way.
+    let way = if let Store::ClickHouse(_) = store { Declared::InConfig } else { way };
     config.keep_dropped_columns = true;
     for case in cases {
         let (has_schemas, is_postgres) =

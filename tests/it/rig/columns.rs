@@ -11,6 +11,7 @@ impl Store {
     /// The names of a table's columns, in order. A table that does not exist has none.
     pub async fn columns(&self, table: &str) -> Result<Vec<String>> {
         let sql = match self {
+            Self::ClickHouse(_) => super::clickhouse::columns(table),
             Self::Postgres(_) => format!(
                 "SELECT attname::text FROM pg_attribute \
                  WHERE attrelid = to_regclass('{table}') AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
@@ -29,6 +30,7 @@ impl Store {
         }
         let list = |cell: &str| names.iter().map(|name| cell.replace('#', name)).collect::<Vec<_>>().join(", ");
         let sql = match self {
+            Self::ClickHouse(database) => return super::clickhouse::cells(database.client(), table, &names).await,
             Self::Postgres(_) => format!(
                 "SELECT json_build_array({})::text FROM {table} WHERE set_config('TimeZone', 'UTC', false) = 'UTC'",
                 list(r##"CASE WHEN "#" IS NOT NULL THEN format('%s', "#") END"##)
@@ -48,6 +50,7 @@ impl Store {
     /// What a user writes in this sink's DDL for a column of this Postgres type.
     pub fn column_type(&self, postgres: &str) -> String {
         match (self, postgres) {
+            (Self::ClickHouse(_), _) => unreachable!("it writes to no table of the user's"),
             (Self::Postgres(_), _) | (_, "int" | "smallint" | "bigint" | "boolean" | "text") => postgres.into(),
             (Self::Sqlite { .. }, "bytea") => "blob".into(),
             (Self::Sqlite { .. }, _) => format!("'{postgres} text'"),

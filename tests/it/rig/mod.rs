@@ -1,5 +1,6 @@
 //! The set-up that the tests share. It adds to the testkit what needs the product's own types.
 
+mod clickhouse;
 mod columns;
 mod command;
 mod feed;

@@ -8,6 +8,15 @@ use crate::{Error, Result};
 
 const QUERY_TIME: Duration = Duration::from_secs(300);
 
+const SETTINGS: [(&str, &str); 5] = [
+    ("wait_end_of_query", "1"),
+    ("async_insert", "0"),
+    ("max_query_size", "268435456"),
+    // As in standard SQL, so that one query can serve every sink.
+    ("cast_keep_nullable", "1"),
+    ("union_default_mode", "DISTINCT"),
+];
+
 /// A client for the database that a sink's URL names.
 #[derive(Clone, Debug)]
 pub struct ClickHouseClient {
@@ -44,8 +53,7 @@ impl ClickHouseClient {
     /// Sends a statement, with any data after it, and gives the answer in `format`.
     pub async fn send(&self, statement: &str, data: Vec<u8>, format: &str) -> Result<Vec<u8>> {
         let mut url = self.endpoint.clone();
-        url.query_pairs_mut().append_pair("default_format", format).append_pair("wait_end_of_query", "1");
-        url.query_pairs_mut().append_pair("async_insert", "0").append_pair("max_query_size", "268435456");
+        url.query_pairs_mut().append_pair("default_format", format).extend_pairs(SETTINGS);
         let body = if data.is_empty() {
             statement.into()
         } else {
