@@ -1,4 +1,4 @@
-//! Deltaline's sinks, each behind a cargo feature of its name: `postgres` and `sqlite`.
+//! Deltaline's sinks, each behind a cargo feature of its name: `clickhouse`, `postgres` and `sqlite`.
 
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
@@ -16,7 +16,7 @@ use deltaline_envelope::Secret;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::SqlSink;
 
-/// Connects to the sink that a URL names: `postgres://…` or `sqlite:FILE`.
+/// Connects to the sink that a URL names: `postgres://…`, `clickhouse+http[s]://…` or `sqlite:FILE`.
 pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError> {
     let url = &url.into();
     match url.scheme().as_deref() {
@@ -30,7 +30,8 @@ pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError>
             Ok(sqlite::open(path.strip_prefix("//").unwrap_or(path).as_ref()).await?.into())
         }
         _ => Err(SinkError::Fatal(
-            "the sink is of no known kind; write postgres://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE".into(),
+            "the sink is of no known kind; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
+             clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE".into(),
         )),
     }
 }

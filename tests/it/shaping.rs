@@ -13,8 +13,8 @@ use crate::rig::{Deltaline, Pipeline, Result, Script, Store, unnumbered};
 const SECRET: &str = "4111-hunter2";
 
 /// The sinks whose typed columns these tests can read with one SQL.
-async fn sql_stores() -> Result<[Store; 2]> {
-    Ok([Store::postgres().await?, Store::sqlite()?])
+async fn sql_stores() -> Result<[Store; 3]> {
+    Ok([Store::postgres().await?, Store::sqlite()?, Store::clickhouse().await?])
 }
 
 /// `sync`, with these settings for the collection.

@@ -22,12 +22,14 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(2);
 
 /// What must hold whatever the user's profile says.
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 10] = [
     // An error then comes as a status, and never in the middle of rows.
     ("wait_end_of_query", "1"),
     // A batch's keys are part of the query that reads its bases.
     ("max_query_size", "268435456"),
     ("use_query_cache", "0"),
+    // Otherwise a read that runs out of time could end early, and a base would seem not to exist.
+    ("timeout_overflow_mode", "throw"),
     ("async_insert", "0"),
     // Versions make a repeated insert harmless. The server's own check could drop one that is meant.
     ("insert_deduplicate", "0"),

@@ -16,6 +16,9 @@ use super::layout::rows_name;
 use super::quote::{self, literal};
 use super::schema::ENTRY_VERSIONS;
 
+/// Entries are few, so planning and starting threads would be most of a query's work.
+const SMALL: &str = "SETTINGS max_threads = 1, optimize_move_to_prewhere = 0";
+
 /// What is stored of some entries, but for their values.
 pub(super) struct Heads {
     incarnation: u64,
@@ -78,7 +81,7 @@ impl ClickHouseSink {
             return Ok(Vec::new());
         }
         let (from, names) = (self.entries_of(table), quote::list(names.iter().map(|name| literal(name))));
-        let sql = format!("SELECT name, revision, value FROM {from} AND name IN ({names}) AND NOT removed");
+        let sql = format!("SELECT name, revision, value FROM {from} AND name IN ({names}) AND NOT removed {SMALL}");
         self.client
             .select(&sql, |row| {
                 Ok(Entry { name: row.text()?.into(), revision: row.number()?, value: row.text()?.into() })
@@ -89,7 +92,7 @@ impl ClickHouseSink {
     pub(super) async fn read_heads(&self, table: &Table, names: &[&str]) -> Result<Heads, SinkError> {
         // The row without a name brings the incarnation, also where no entry exists.
         let sql = format!(
-            "SELECT name, revision, removed, sequence, writer FROM {} AND name IN ({}) \
+            "SELECT name, revision, removed, sequence, writer FROM {} AND name IN ({}) {SMALL} \
              UNION ALL SELECT '', 0, 0, 0, {}",
             self.entries_of(table),
             quote::list(names.iter().map(|name| literal(name))),
@@ -135,7 +138,7 @@ impl ClickHouseSink {
         self.client.insert(&self.options.own(ENTRY_VERSIONS), block).await?;
 
         let names: Vec<_> = commit.entries.iter().map(|write| write.entry.name.as_str()).collect();
-        if names.is_empty() {
+        if names.is_empty() || changes.is_empty() && commit.rows.is_empty() {
             return Ok(());
         }
         let after = self.read_heads(table, &names).await?;

@@ -80,7 +80,7 @@ fn of_answer(message: &str, request: Request, origin: &str) -> SinkError {
         // BAD_ARGUMENTS, NUMBER_OF_ARGUMENTS_DOESNT_MATCH, ILLEGAL_TYPE_OF_ARGUMENT, ILLEGAL_COLUMN, UNKNOWN_FUNCTION,
         // UNKNOWN_IDENTIFIER, SYNTAX_ERROR, ILLEGAL_AGGREGATION, DATA_TYPE_CANNOT_BE_USED_IN_KEY
         (36 | 42..=44 | 46 | 47 | 62 | 184 | 549, Request::Define) => {
-            stop("check order_by and partition_by in the sink's URL")
+            stop("check order_by, partition_by, cluster and replicated in the sink's URL")
         }
         // UNKNOWN_FUNCTION, NOT_IMPLEMENTED, SYNTAX_ERROR, INCORRECT_QUERY, UNKNOWN_SETTING
         (46 | 48 | 62 | 80 | 115, _) => {

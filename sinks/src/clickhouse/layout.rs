@@ -62,10 +62,17 @@ pub(super) const IS_OUR_VIEW: &str = "engine = 'View' AND position(as_select, '_
 pub(super) struct Description {
     /// `None` if nothing has the table's name, and otherwise whether that is the sink's view.
     pub(super) has_view: Option<bool>,
-    /// The names and types of the view's columns.
-    pub(super) shown: Vec<(String, String)>,
+    pub(super) shown: View,
     /// `None` if the table of versions does not exist.
     pub(super) layout: Option<Arc<Layout>>,
+}
+
+#[derive(Default)]
+pub(super) struct View {
+    /// Its query, as the server writes it.
+    pub(super) select: String,
+    /// The names and types of its columns.
+    pub(super) columns: Vec<(String, String)>,
 }
 
 pub(super) struct Layout {
@@ -202,7 +209,7 @@ impl ClickHouseSink {
         let (rows, database) = (quote::qualified(database, &name), literal(database));
         let names = format!("({}, {})", literal(&name), literal(&table.name));
         let sql = format!(
-            "SELECT toUInt64(0), name, '', toString({IS_OUR_VIEW}), comment FROM system.tables \
+            "SELECT toUInt64(0), name, as_select, toString({IS_OUR_VIEW}), comment FROM system.tables \
              WHERE database = {database} AND name IN {names} \
              UNION ALL SELECT position, table, name, type, comment FROM system.columns \
              WHERE database = {database} AND table IN {names} AND default_kind IN ('', 'DEFAULT')"
@@ -216,9 +223,9 @@ impl ClickHouseSink {
         let (mut description, mut made, mut found) = (Description::default(), None, Vec::new());
         for (position, is_view, [name, sql, comment]) in lines {
             match (position, is_view) {
-                (0, true) => description.has_view = Some(sql == "1"),
+                (0, true) => (description.has_view, description.shown.select) = (Some(sql == "1"), name),
                 (0, false) => made = Some(serde_json::from_str::<Value>(&comment).unwrap_or_default()),
-                (_, true) => description.shown.push((name, sql)),
+                (_, true) => description.shown.columns.push((name, sql)),
                 (_, false) => found.push(read_column(&name, &sql, &comment)),
             }
         }

@@ -10,7 +10,7 @@ use deltaline_envelope::ColumnType;
 use serde_json::{Value, json};
 
 use super::layout::{
-    DOC, Description, IS_OUR_VIEW, ID, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed, UNTYPED_PREFIX, VERSION,
+    DOC, Description, IS_OUR_VIEW, ID, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed, UNTYPED_PREFIX, VERSION, View,
     rows_name,
 };
 use super::quote::{self, literal, qualified};
@@ -46,7 +46,13 @@ impl ClickHouseSink {
         let sql = format!("SELECT database, name FROM system.tables WHERE database IN ({databases}) AND {IS_OUR_VIEW}");
         let views = self.client.select(&sql, |row| Ok(qualified(row.text()?, row.text()?))).await?;
         tables.retain(|table| views.contains(&qualified(self.options.database_of(table), &table.name)));
-        Ok(tables)
+        // The settings may name the sink's own database as a schema, or leave it out.
+        let spellings = |table: Table| {
+            let mut in_full = table.clone();
+            in_full.schema = Some(self.options.database_of(&table).into());
+            table.schema.is_none().then_some(table).into_iter().chain([in_full])
+        };
+        Ok(tables.into_iter().flat_map(spellings).collect())
     }
 
     pub(super) async fn open_table(&self, table: &Table) -> Result<Opened, SinkError> {
@@ -64,6 +70,7 @@ impl ClickHouseSink {
     /// Takes one step at a time until nothing is left to do. So a view that was replaced by a worker which had not
     /// seen another's new column is put right again.
     async fn settle(&self, table: &Table) -> Result<Arc<Layout>, SinkError> {
+        let mut was_missing = false;
         for _ in 0..ROUNDS {
             let Description { has_view, shown, layout } = self.describe(table).await?;
             if has_view == Some(false) {
@@ -71,9 +78,10 @@ impl ClickHouseSink {
             }
             let Some(layout) = layout else {
                 self.create(table).await?;
+                was_missing = true;
                 continue;
             };
-            if has_view.is_none() && self.set_aside_if_dropped(table, &layout).await? {
+            if has_view.is_none() && !was_missing && self.set_aside_if_dropped(table, &layout).await? {
                 continue;
             }
             self.check_shape(table, &layout)?;
@@ -205,23 +213,26 @@ impl ClickHouseSink {
     }
 
     /// Says whether the view's columns differed from the table's.
-    async fn replace_view(&self, table: &Table, layout: &Layout, shown: &[(String, String)]) -> Result<bool, SinkError> {
+    async fn replace_view(&self, table: &Table, layout: &Layout, shown: &View) -> Result<bool, SinkError> {
         let of_documents = [(ID.into(), "id", "String"), (DOC.into(), "doc", "String")];
         let typed =
             layout.columns.iter().map(|it| (stored_name(&it.name, &it.kind), it.name.as_str(), it.sql.as_str()));
         let wanted: Vec<_> = of_documents.into_iter().filter(|_| layout.key.is_empty()).chain(typed).collect();
         let database = self.options.database_of(table);
-        if shown.iter().map(|(name, sql)| (&**name, &**sql)).eq(wanted.iter().map(|&(_, name, sql)| (name, sql))) {
-            return Ok(false);
-        }
-        let sql = format!(
-            "CREATE OR REPLACE VIEW {}{} AS SELECT {} FROM {} FINAL WHERE {STATE} = {}",
-            qualified(database, &table.name),
-            self.options.on_cluster(),
+        let select = format!(
+            "SELECT {} FROM {} FINAL WHERE {STATE} = {}",
             quote::list(wanted.iter().map(|(stored, name, _)| format!("{stored} AS {}", quote::name(name)))),
             layout.rows,
             State::LIVE
         );
+        let columns = shown.columns.iter().map(|(name, sql)| (&**name, &**sql));
+        // A column that has just become text has the name and the type that it had before.
+        let untyped = |select: &str| select.matches(UNTYPED_PREFIX).count();
+        if columns.eq(wanted.iter().map(|&(_, name, sql)| (name, sql))) && untyped(&select) == untyped(&shown.select) {
+            return Ok(false);
+        }
+        let (view, on_cluster) = (qualified(database, &table.name), self.options.on_cluster());
+        let sql = format!("CREATE OR REPLACE VIEW {view}{on_cluster} AS {select}");
         self.client.define(&sql).await.map(|()| true)
     }
 }

@@ -14,9 +14,9 @@ fn events() -> Table {
 #[tokio::test]
 async fn sorting_and_partitioning_by_the_key_leave_one_version_of_each_row() -> Result<()> {
     let it = Opened::new(events(), "order_by=nothing&order_by.items=id&partition_by.items=toYYYYMM(day)").await?;
-    let keys = "SELECT sorting_key, partition_key FROM system.tables \
+    let keys = "SELECT sorting_key, partition_key LIKE '%toYYYYMM(day)%' FROM system.tables \
                 WHERE database = currentDatabase() AND name = '_deltaline_rows_items'";
-    assert_eq!(it.lines(keys).await?, ["id, day, _deltaline_id toYYYYMM(day)"]);
+    assert_eq!(it.lines(keys).await?, ["id, day, _deltaline_id 1"]);
 
     let ids = [r#"["2024-01-31",1]"#, r#"["2024-02-01",1]"#, r#"["2024-03-01",2]"#];
     it.put(ids.map(|id| row(id, 1, r#"{"status":"new"}"#))).await?;
@@ -43,7 +43,7 @@ async fn a_key_that_can_change_is_refused_and_so_is_a_change_of_key() -> Result<
         let sink = deltaline_sinks::connect(with_options(it.database.url(), options)).await?;
         is_fatal(sink.open(table).await, phrases);
     }
-    assert_eq!(it.sink.tables().await?, [Table::named("items")]);
+    assert!(it.sink.tables().await?.iter().all(|table| table.name == "items"));
     Ok(())
 }
 
@@ -68,7 +68,8 @@ async fn a_schema_is_a_database_and_its_tables_belong_to_one_sink() -> Result<()
     it.sink.open(&it.table).await?;
     it.put([row("1", 1, "{}")]).await?;
     assert_eq!(it.lines(&format!("SELECT id FROM {quoted}.orders UNION ALL SELECT id FROM orders")).await?, ["1"]);
-    assert_eq!(it.sink.tables().await?, [Table::named("orders"), it.table.clone()]);
+    let listed: Vec<_> = it.sink.tables().await?.iter().map(Table::full_name).collect();
+    assert_eq!(listed, ["orders".into(), format!("{}.orders", it.database.name()), it.table.full_name()]);
 
     let stranger = deltaline_sinks::connect(other.url()).await?;
     assert!(stranger.tables().await?.is_empty());

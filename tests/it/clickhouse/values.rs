@@ -113,6 +113,13 @@ async fn computed_values_stand_beside_a_document_and_in_place_of_a_sql_rows_fiel
         it.table.columns.push(deltaline_apply::sink::Column::new("later", ColumnType::Unknown));
         assert_eq!(it.sink.open(&it.table).await?.columns[2].kind, ColumnType::Unknown);
         assert_eq!(it.shown().await?, [format!("{expected} null")]);
+
+        it.table.columns[2].kind = ColumnType::Text;
+        it.sink.open(&it.table).await?;
+        let values = Some(Document::from_stored(r#"{"n":2,"later":"typed"}"#));
+        let replaces = it.get("7").await?;
+        it.sink.commit(&it.table, &commit([RowWrite { values, ..write(row("7", 2, r#"{"n":1}"#), replaces) }])).await?;
+        assert_eq!(it.shown().await?, [format!("{expected} typed")]);
     }
     Ok(())
 }
