@@ -67,7 +67,9 @@ pub async fn run(documents: u32) -> Result<()> {
     ]) {
         table.add(work, ("Bare read and insert", bare_calls(bare.client(), ids, &docs, version).await?), ours);
     }
-    println!("\n{count} documents. A worker caches no bases from ClickHouse, so warm or new it reads them all.\n\n{table}");
+    println!(
+        "\n{count} documents. A worker caches no bases from ClickHouse, so warm or new it reads them all.\n\n{table}"
+    );
     Ok(())
 }
 
@@ -80,10 +82,16 @@ async fn bare_calls(client: &ClickHouseClient, ids: &[i32], docs: &[String], ver
             push_string(&mut rows, &docs[id as usize]);
             rows.extend([version; 32]);
         }
-        (format!("SELECT _deltaline_id, _deltaline_doc FROM _deltaline_rows_orders FINAL PREWHERE _deltaline_id IN ({list})"), rows)
+        (
+            format!(
+                "SELECT _deltaline_id, _deltaline_doc FROM _deltaline_rows_orders FINAL PREWHERE _deltaline_id IN ({list})"
+            ),
+            rows,
+        )
     };
     let requests: Vec<_> = ids.chunks(BATCH).map(request).collect();
-    let insert = "INSERT INTO _deltaline_rows_orders (_deltaline_id, _deltaline_doc, _deltaline_version) FORMAT RowBinary";
+    let insert =
+        "INSERT INTO _deltaline_rows_orders (_deltaline_id, _deltaline_doc, _deltaline_version) FORMAT RowBinary";
     let started = Instant::now();
     let calls = stream::iter(requests).map(async |(read, rows)| {
         client.send(&read, Vec::new(), "RowBinary").await?;

@@ -31,7 +31,8 @@ pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError>
         }
         _ => Err(SinkError::Fatal(
             "the sink is of no known kind; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
-             clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE".into(),
+             clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE"
+                .into(),
         )),
     }
 }

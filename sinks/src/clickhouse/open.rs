@@ -10,8 +10,8 @@ use deltaline_envelope::ColumnType;
 use serde_json::{Value, json};
 
 use super::layout::{
-    DOC, Description, IS_OUR_VIEW, ID, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed, UNTYPED_PREFIX, VERSION, View,
-    rows_name,
+    DOC, Description, ID, IS_OUR_VIEW, KEY, Layout, OWN_COLUMNS, PREFIX, ROWS_PREFIX, STATE, STORED_AT, State, Typed,
+    UNTYPED_PREFIX, VERSION, View, rows_name,
 };
 use super::quote::{self, literal, qualified};
 use super::types::{Native, kind_name};

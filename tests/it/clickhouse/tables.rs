@@ -51,7 +51,9 @@ async fn a_key_that_can_change_is_refused_and_so_is_a_change_of_key() -> Result<
 async fn a_name_that_is_taken_or_cannot_be_stored_is_refused() -> Result<()> {
     let it = Opened::documents().await?;
     it.execute("CREATE TABLE mine ENGINE = MergeTree ORDER BY n AS SELECT 1 AS n").await?;
-    for (name, problem) in [("mine", "did not create"), ("_deltaline_x", "cannot be used"), (&"я".repeat(40), "too long")] {
+    for (name, problem) in
+        [("mine", "did not create"), ("_deltaline_x", "cannot be used"), (&"я".repeat(40), "too long")]
+    {
         is_fatal(it.sink.open(&Table::named(name)).await, &[problem, "choose another in the config"]);
     }
     is_fatal(it.sink.open(&items(&[], &[("_deltaline_state", "text")])).await, &["\"_deltaline_state\""]);

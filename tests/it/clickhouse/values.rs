@@ -44,7 +44,8 @@ async fn every_type_lands_exactly_and_null_stays_null_under_a_default() -> Resul
     let kinds = |columns: Vec<deltaline_apply::sink::Column>| Vec::from_iter(columns.into_iter().map(|it| it.kind));
     assert_eq!(kinds(it.sink.open(&it.table).await?.columns), kinds(it.table.columns.clone()));
 
-    let fields = names.iter().zip(EXACT).map(|((name, _), (_, json, _))| Ok((name.clone(), serde_json::from_str(json)?)));
+    let fields =
+        names.iter().zip(EXACT).map(|((name, _), (_, json, _))| Ok((name.clone(), serde_json::from_str(json)?)));
     let doc = Value::Object(fields.collect::<Result<Map<_, _>>>()?).to_string();
     it.put([row("1", 1, &doc), row("2", 1, "{}")]).await?;
     let sql = "SELECT * EXCEPT id FROM items ORDER BY id SETTINGS output_format_decimal_trailing_zeros = 1";

@@ -6,6 +6,7 @@ mod ddl;
 mod declare;
 mod limits;
 mod schedule;
+mod share;
 mod spelling;
 
 use anyhow::{Context, ensure};
@@ -23,16 +24,15 @@ enum Workers {
 }
 
 /// `DELTALINE_TEST_SEEDS=N` tries more schedules than the first.
-async fn check(schedule: Schedule, way: Declared, workers: Workers) -> Result<()> {
-    let mut cases = Case::all()?;
-    cases.retain(|case| case.is_reconstructible);
-    ensure!(!cases.is_empty(), "there are no recordings");
+async fn check(turn: usize, schedule: Schedule, way: Declared, workers: Workers) -> Result<()> {
     for seed in 0..std::env::var("DELTALINE_TEST_SEEDS").map_or(Ok(1), |count| count.parse())? {
-        let (mut rng, mut stages) = (StdRng::seed_from_u64(seed), Stages::default());
-        for case in &cases {
-            stages.iter_mut().zip(schedule(&case.events, &mut rng)).for_each(|(all, own)| all.extend(own));
-        }
         for store in Store::each().await? {
+            let cases = share::cases(&store, turn)?;
+            ensure!(!cases.is_empty(), "there are no recordings");
+            let (mut rng, mut stages) = (StdRng::seed_from_u64(seed), Stages::default());
+            for case in &cases {
+                stages.iter_mut().zip(schedule(&case.events, &mut rng)).for_each(|(all, own)| all.extend(own));
+            }
             let context = || format!("seed {seed}, {}", store.url());
             deliver(&cases, &stages, way, workers, &store).await.with_context(context)?;
             let mut problems = store.texts(COMPLAINTS).await?;
@@ -63,40 +63,40 @@ async fn deliver(cases: &[Case], stages: &Stages, way: Declared, workers: Worker
 
 #[tokio::test]
 async fn clean_with_types_in_the_config() -> Result<()> {
-    check(schedule::clean, InConfig, Workers::One).await
+    check(0, schedule::clean, InConfig, Workers::One).await
 }
 
 #[tokio::test]
 async fn split_over_restarts_in_the_users_tables() -> Result<()> {
-    check(schedule::split, InTable, Workers::OneForEachStage).await
+    check(1, schedule::split, InTable, Workers::OneForEachStage).await
 }
 
 #[tokio::test]
 async fn with_repeated_tails() -> Result<()> {
-    check(schedule::repeated_tails, InConfig, Workers::One).await
+    check(2, schedule::repeated_tails, InConfig, Workers::One).await
 }
 
 #[tokio::test]
 async fn with_the_tails_of_a_restarted_debezium() -> Result<()> {
-    check(schedule::restarted_tails, InConfig, Workers::OneForEachStage).await
+    check(3, schedule::restarted_tails, InConfig, Workers::OneForEachStage).await
 }
 
 #[tokio::test]
 async fn with_keys_that_overtake_each_other() -> Result<()> {
-    check(schedule::shuffled_keys, InConfig, Workers::One).await
+    check(4, schedule::shuffled_keys, InConfig, Workers::One).await
 }
 
 #[tokio::test]
 async fn with_lone_late_duplicates() -> Result<()> {
-    check(schedule::lone_duplicates, InConfig, Workers::One).await
+    check(5, schedule::lone_duplicates, InConfig, Workers::One).await
 }
 
 #[tokio::test]
 async fn replayed_whole() -> Result<()> {
-    check(schedule::replayed_whole, InTable, Workers::One).await
+    check(6, schedule::replayed_whole, InTable, Workers::One).await
 }
 
 #[tokio::test]
 async fn replayed_whole_by_a_later_run() -> Result<()> {
-    check(schedule::replayed_by_a_later_run, InConfig, Workers::One).await
+    check(7, schedule::replayed_by_a_later_run, InConfig, Workers::One).await
 }

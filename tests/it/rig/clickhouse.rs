@@ -25,6 +25,7 @@ pub async fn cells(client: &ClickHouseClient, table: &str, names: &[String]) -> 
         false => format!("`{name}`"),
     };
     let list = names.iter().map(cell).collect::<Vec<_>>().join(", ");
-    let rows = client.query(&format!("SELECT {list} FROM {table} SETTINGS output_format_decimal_trailing_zeros = 1")).await?;
+    let rows =
+        client.query(&format!("SELECT {list} FROM {table} SETTINGS output_format_decimal_trailing_zeros = 1")).await?;
     Ok(rows.into_iter().map(|row| names.iter().cloned().zip(row).collect()).collect())
 }
