@@ -4,6 +4,7 @@
 //! its first batch, while Deltaline's covers its whole process. The table goes to standard output.
 
 mod bare;
+mod clickhouse;
 mod debezium;
 mod deltaline;
 mod forms;
@@ -60,6 +61,8 @@ enum Section {
     Forms,
     /// A counting handler with the Postgres inbox, with a tenth of the documents
     Inbox,
+    /// A worker on ClickHouse, beside bare reads and inserts
+    Clickhouse,
 }
 
 #[tokio::main]
@@ -92,6 +95,10 @@ async fn main() -> Result<()> {
         table.add("Count with an inbox, `on_change`", ("A transaction per message", peer), ours);
         let ours = inbox::batched(&postgres, tenth, inbox::BatchCounter).await?;
         table.add("Count with an inbox, `on_batch`", ("A transaction per message", peer), ours);
+    }
+
+    if wants(Section::Clickhouse) {
+        clickhouse::run(arguments.documents).await?;
     }
 
     let cores = std::thread::available_parallelism()?;
