@@ -1,5 +1,7 @@
 //! Deltaline's sinks, each behind a cargo feature of its name: `postgres` and `sqlite`.
 
+#[cfg(feature = "elasticsearch")]
+pub mod elasticsearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -20,6 +22,8 @@ pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError>
     match url.scheme().as_deref() {
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => Ok(postgres::connect(url).await?.into()),
+        #[cfg(feature = "elasticsearch")]
+        Some("elasticsearch+http" | "elasticsearch+https") => Ok(elasticsearch::connect(url).await?.into()),
         #[cfg(feature = "sqlite")]
         Some("sqlite") => {
             let path = &url.expose()["sqlite:".len()..];

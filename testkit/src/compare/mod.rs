@@ -1,6 +1,7 @@
 //! Does the sink equal the source? The answer is worked out from the documented mapping alone.
 
 mod canonical;
+mod elasticsearch;
 mod id;
 mod mapping;
 mod report;

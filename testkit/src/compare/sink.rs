@@ -22,6 +22,9 @@ pub struct Row {
 
 /// The rows of `table` in `sink`, sorted by `id`. A table that does not exist has none.
 pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
+    if super::elasticsearch::is_named_by(sink) {
+        return super::elasticsearch::read_rows(sink, table).await;
+    }
     let mut rows: Vec<(String, String)> = select(sink, "id, CAST(doc AS text)", table).await?;
     rows.sort_unstable();
     Ok(rows.into_iter().map(|(id, doc)| Row { id, doc }).collect())
@@ -29,6 +32,9 @@ pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
 
 /// The number of rows of `table` in `sink`. A table that does not exist has none.
 pub async fn count_rows(sink: &str, table: &str) -> Result<u64> {
+    if super::elasticsearch::is_named_by(sink) {
+        return super::elasticsearch::count_rows(sink, table).await;
+    }
     let counts: Vec<(i64,)> = select(sink, "count(*)", table).await?;
     Ok(counts.first().map_or(0, |(count,)| count.unsigned_abs()))
 }
@@ -38,6 +44,7 @@ pub async fn count_rows(sink: &str, table: &str) -> Result<u64> {
 pub(super) enum Dialect {
     Postgres,
     Sqlite,
+    Elasticsearch,
 }
 
 impl Dialect {
@@ -45,6 +52,7 @@ impl Dialect {
         match sink.split_once(':') {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres),
             Some(("sqlite", _)) => Ok(Self::Sqlite),
+            Some(("elasticsearch+http" | "elasticsearch+https", _)) => Ok(Self::Elasticsearch),
             _ => Err(Error::Setting { setting: "the sink".into(), remedy: "use postgres://… or sqlite:FILE" }),
         }
     }
@@ -54,6 +62,7 @@ impl Dialect {
         match self {
             Self::Postgres => text.replace('\u{fdd0}', "\u{fdd0}\u{fdd0}").replace('\0', "\u{fdd0}0"),
             Self::Sqlite => text.into(),
+            Self::Elasticsearch => text.into(),
         }
     }
 }
@@ -70,6 +79,7 @@ where
             connection.close().await?;
             rows
         }
+        Dialect::Elasticsearch => return Err(Error::Unexpected("Elasticsearch is not read with SQL".into())),
         Dialect::Sqlite => {
             let file = Path::new(&sink[SQLITE_SCHEME.len()..]);
             if !file.exists() {

@@ -4,6 +4,7 @@
 //! on a free loopback port. `shared()` starts it once for a whole test binary. Services hold no connections, so tests
 //! on different runtimes can share them; each test then takes a database or a topic of its own.
 
+mod elasticsearch;
 mod mongodb;
 mod origin;
 mod port;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::io::Write;
 use std::time::Duration;
 
+pub use self::elasticsearch::{Elasticsearch, ElasticsearchApi, ElasticsearchIndices};
 pub use self::mongodb::{MongoCluster, MongoClusterOptions, MongoDatabase, MongoDb, MongoVersion};
 pub use self::postgres::{Postgres, PostgresDatabase};
 pub use self::pubsub::{Message, PubSub, Subscription, Topic};
@@ -33,6 +35,8 @@ pub enum Service {
     Postgres,
     /// Google's Pub/Sub emulator.
     PubSub,
+    /// An Elasticsearch server, for which OpenSearch stands in as a local program.
+    Elasticsearch,
 }
 
 impl Service {
@@ -42,6 +46,7 @@ impl Service {
             Self::MongoDb => "DELTALINE_TEST_MONGODB_URL",
             Self::Postgres => "DELTALINE_TEST_POSTGRES_URL",
             Self::PubSub => "DELTALINE_TEST_PUBSUB_URL",
+            Self::Elasticsearch => "DELTALINE_TEST_ELASTICSEARCH_URL",
         }
     }
 
@@ -51,6 +56,7 @@ impl Service {
             Self::MongoDb => MongoDb::shared().await?.url(),
             Self::Postgres => Postgres::shared().await?.url(),
             Self::PubSub => PubSub::shared().await?.url(),
+            Self::Elasticsearch => Elasticsearch::shared().await?.url(),
         })
     }
 }
@@ -61,6 +67,7 @@ impl fmt::Display for Service {
             Self::MongoDb => "MongoDB",
             Self::Postgres => "Postgres",
             Self::PubSub => "Pub/Sub",
+            Self::Elasticsearch => "Elasticsearch",
         })
     }
 }

@@ -1,0 +1,143 @@
+//! The sink for Elasticsearch 8 and 9, and OpenSearch. It uses only what both document.
+//!
+//! A table is an index behind an alias that hides its tombstones. Each document carries its own bookkeeping, so one
+//! conditional write changes both. Entries and dead letters have an index each, which all tables share.
+
+mod address;
+mod bulk;
+mod client;
+mod columns;
+mod commit;
+mod entries;
+mod fetch;
+mod hazards;
+mod index;
+mod letters;
+mod names;
+mod removal;
+mod search;
+mod source;
+mod versions;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use deltaline_apply::Sink;
+use deltaline_apply::sink::{Bookkeeping, Commit, DeadLetter, Entry, Opened, Row, SinkError, Table};
+use deltaline_envelope::{Id, Key, Lane, Position, Secret};
+use foldhash::HashMap;
+use serde_json::json;
+
+use address::Address;
+use client::Client;
+use index::Index;
+use names::Names;
+use removal::Floors;
+use search::has;
+use versions::{Fingerprint, Versions};
+
+/// A sink on Elasticsearch or OpenSearch.
+pub struct ElasticsearchSink {
+    client: Client,
+    names: Names,
+    /// The indices that have been found, by their alias.
+    indices: Mutex<HashMap<String, Arc<Index>>>,
+    versions: Mutex<Versions>,
+    /// The commits that may have created rows and have not ended, with the floors that their first attempt saw.
+    unsettled: Mutex<HashMap<Fingerprint, Floors>>,
+}
+
+/// Connects to `elasticsearch+http[s]://[USER:PASSWORD@]HOST:PORT[/PATH][?OPTION=VALUE&…]`, and creates or checks the
+/// indices of entries and dead letters.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `api_key` | An API key, encoded or as `ID:KEY` |
+/// | `ca` | A PEM file of the authorities to trust, in place of the system's |
+/// | `cloud_id` | An Elastic Cloud id; the host is then written as `cloud` |
+/// | `prefix` | Put before the name of every index and alias |
+/// | `timeout` | The seconds that a request may take; 120 by default |
+pub async fn connect(url: &Secret) -> Result<ElasticsearchSink, SinkError> {
+    let address = Address::parse(url)?;
+    let sink = ElasticsearchSink {
+        client: Client::new(&address)?,
+        names: Names::new(address.prefix)?,
+        indices: Mutex::default(),
+        versions: Mutex::default(),
+        unsettled: Mutex::default(),
+    };
+    sink.prepare_shared(&sink.names.entries(), entries::properties()).await?;
+    sink.prepare_shared(&sink.names.dead_letters(), letters::properties()).await?;
+    Ok(sink)
+}
+
+#[async_trait]
+impl Sink for ElasticsearchSink {
+    async fn tables(&self) -> Result<Vec<Table>, SinkError> {
+        self.list_tables().await
+    }
+
+    async fn open(&self, table: &Table) -> Result<Opened, SinkError> {
+        let Some((index, mappings)) = self.open_index(table).await? else { return Ok(Opened::default()) };
+        let columns = self.extend_columns(table, &index, &mappings).await?;
+        Ok(Opened { has_rows: self.count(&index.name, search::live()).await? > 0, columns })
+    }
+
+    async fn entries(&self, table: &Table, names: &[String]) -> Result<Vec<Entry>, SinkError> {
+        let found = self.shelf(table).await?.read(names.iter().map(String::as_str)).await?;
+        Ok(found.into_iter().flatten().map(|(entry, _)| entry).collect())
+    }
+
+    async fn rows(&self, table: &Table, ids: &[Id], max_bytes: usize) -> Result<Vec<Row>, SinkError> {
+        self.read_rows(&*self.index(table).await?, ids, max_bytes).await
+    }
+
+    async fn commit(&self, table: &Table, commit: &Commit) -> Result<(), SinkError> {
+        self.write_commit(table, commit).await
+    }
+
+    async fn sweep(&self, table: &Table, below: &[Position; Lane::COUNT]) -> Result<u64, SinkError> {
+        self.remove_below(&*self.index(table).await?, below).await
+    }
+
+    async fn incomplete(&self, table: &Table, after: Option<&Id>, limit: usize) -> Result<Vec<(Id, Key)>, SinkError> {
+        let found = self.list(&*self.index(table).await?, has(source::INCOMPLETE), after, limit).await?;
+        Ok(found.into_iter().map(|listed| (listed.id, listed.key)).collect())
+    }
+
+    async fn bury(&self, letters: &[DeadLetter]) -> Result<(), SinkError> {
+        self.keep_letters(letters).await
+    }
+
+    async fn scan(&self, table: &Table, after: Option<&Id>, limit: usize) -> Result<Vec<(Id, Bookkeeping)>, SinkError> {
+        let found = self.list(&*self.index(table).await?, search::live(), after, limit).await?;
+        Ok(found.into_iter().map(|listed| (listed.id, listed.bookkeeping)).collect())
+    }
+
+    async fn old_tombstones(&self, table: &Table, age: Duration, limit: usize) -> Result<Vec<Row>, SinkError> {
+        let Some(latest) = u64::try_from(age.as_millis()).ok().and_then(|age| now_ms().checked_sub(age)) else {
+            return Ok(Vec::new());
+        };
+        let is_old = json!({ "range": { source::DELETED: { "lte": latest, "format": "epoch_millis" } } });
+        let query = json!({ "bool": { "filter": is_old, "must_not": has(source::INCOMPLETE) } });
+        let found = self.list(&*self.index(table).await?, query, None, limit).await?;
+        Ok(found.into_iter().map(|listed| Row { id: listed.id, bookkeeping: listed.bookkeeping, doc: None }).collect())
+    }
+
+    async fn purge(&self, table: &Table, tombstones: &[Row]) -> Result<(), SinkError> {
+        self.remove_tombstones(&*self.index(table).await?, tombstones).await
+    }
+
+    async fn unindexed(&self, table: &Table) -> Result<u64, SinkError> {
+        self.count(&self.index(table).await?.name, has(source::UNINDEXED)).await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
