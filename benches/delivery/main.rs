@@ -6,6 +6,7 @@
 mod bare;
 mod debezium;
 mod deltaline;
+mod elasticsearch;
 mod measurement;
 mod table;
 mod upserts;
@@ -48,6 +49,8 @@ enum Section {
     Snapshot,
     /// Applying the recorded stream to Postgres
     Apply,
+    /// A worker on Elasticsearch, beside the bare calls
+    Elasticsearch,
 }
 
 #[tokio::main]
@@ -62,6 +65,10 @@ async fn main() -> Result<()> {
     let workload = Deliveries::new(arguments.documents);
 
     install::allow();
+    if arguments.sections == [Section::Elasticsearch] {
+        let mut table = Table::default();
+        return elasticsearch::measure(arguments.documents, &mut table).await.map(|()| println!("\n{table}"));
+    }
     let folder = Scratch::new()?;
     let mongodb = MongoDb::start().await?;
     let source = mongodb.database().await?;
@@ -109,6 +116,9 @@ async fn main() -> Result<()> {
         let ours = deltaline::apply(&recording, sink.url(), workload.events()).await?;
         ensure_equal(&collection, sink.url()).await.context("deltaline apply is wrong")?;
         table.add("Apply to Postgres", ("Row-wise upserts of ready documents", peer), ours);
+    }
+    if wants(Section::Elasticsearch) {
+        elasticsearch::measure(arguments.documents, &mut table).await?;
     }
 
     let cores = std::thread::available_parallelism()?;

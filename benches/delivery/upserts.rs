@@ -58,7 +58,7 @@ fn to_row(image: Document) -> Result<[String; 2]> {
 }
 
 /// Covers the types that the workload uses.
-fn to_json(value: Bson) -> Result<Value> {
+pub fn to_json(value: Bson) -> Result<Value> {
     Ok(match value {
         Bson::Document(fields) => {
             fields.into_iter().map(|(name, value)| Ok((name, to_json(value)?))).collect::<Result<_>>()?

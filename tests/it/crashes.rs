@@ -77,6 +77,11 @@ async fn sqlite_converges_on_deltas_alone_through_kills_of_the_producer_and_two_
 }
 
 #[tokio::test]
+async fn elasticsearch_converges_on_deltas_alone_through_kills_of_the_producer_and_two_workers() -> Result<()> {
+    through_pubsub(8, Store::elasticsearch().await?, false).await
+}
+
+#[tokio::test]
 async fn workers_that_refetch_converge_through_kills() -> Result<()> {
     through_pubsub(3, Store::postgres().await?, true).await
 }

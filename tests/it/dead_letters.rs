@@ -54,8 +54,16 @@ async fn a_row_that_the_sink_refuses_is_a_dead_letter_and_its_neighbours_land() 
                 "CREATE TRIGGER no_debt BEFORE INSERT ON orders WHEN new.doc ->> 'n' < 0 \
                  BEGIN SELECT RAISE(ABORT, 'no_debt'); END"
             }
+            // The copy that is kept of a rejected document is made to fail too.
+            Store::Elasticsearch(_) => {
+                r#"{"properties": {"n": {"type": "unsigned_long"}, "no_debt": {"type": "long"},
+                    "_deltaline": {"properties": {"doc": {"type": "keyword", "copy_to": "no_debt"}}}}}"#
+            }
         };
-        store.execute(rule).await?;
+        match &store {
+            Store::Elasticsearch(it) => it.map("orders", rule).await?,
+            _ => store.execute(rule).await?,
+        }
         let mut feed = store.feed(Config::default()).await?;
         feed.apply((1..=100).map(|id| script.insert(doc! { "_id": id, "n": if id == 37 { -1 } else { id } }))).await?;
         assert_eq!((store.count("orders").await?, store.incomplete().await?), (100, vec!["37".into()]));

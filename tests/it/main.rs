@@ -9,6 +9,7 @@ mod crashes;
 mod dead_letters;
 mod debezium;
 mod deltas;
+mod elasticsearch;
 mod elections;
 mod envelopes;
 mod formats;

@@ -21,8 +21,20 @@ async fn proxied() -> Result<(Store, Proxy, String)> {
 
 #[tokio::test]
 async fn a_backlog_waits_outside_the_worker_and_drains_when_the_sink_returns() -> Result<()> {
+    check_backlog(proxied().await?).await
+}
+
+#[tokio::test]
+async fn a_backlog_drains_when_elasticsearch_returns() -> Result<()> {
+    let searchable = crate::rig::Searchable::new().await?;
+    let proxy = Proxy::start(searchable.indices.address()).await?;
+    let url = searchable.indices.url_through(&proxy);
+    check_backlog((Store::Elasticsearch(searchable), proxy, url)).await
+}
+
+async fn check_backlog((store, proxy, url): (Store, Proxy, String)) -> Result<()> {
     const MESSAGES: i32 = 50_000;
-    let ((store, proxy, url), mut script, mut config) = (proxied().await?, Script::new(), Config::default());
+    let (mut script, mut config) = (Script::new(), Config::default());
     config.queue_bytes = NonZeroU32::new(1 << 20).unwrap();
     let mut feed = Feed::start(Worker::new(deltaline_sinks::connect(url).await?, config));
     feed.apply([script.insert(doc! { "_id": -1 })]).await?;

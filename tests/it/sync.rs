@@ -26,7 +26,7 @@ async fn a_restart_continues_and_a_new_dropped_or_emptied_sink_is_filled_again()
 
 #[tokio::test]
 async fn a_sink_that_missed_changes_while_another_was_synced_catches_up() -> Result<()> {
-    let (pipeline, [one, other]) = (Pipeline::new().await?, Store::each().await?);
+    let (pipeline, [one, other]) = (Pipeline::new().await?, Store::relational().await?);
     pipeline.insert(1..=3).await?;
     pipeline.sync(&one).catch_up().await?;
     pipeline.delete(2).await?;

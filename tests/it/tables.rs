@@ -52,7 +52,7 @@ async fn two_collections_that_would_share_a_table_are_refused_until_one_is_renam
 
 #[tokio::test]
 async fn a_name_that_the_sink_cannot_use_is_refused_with_the_way_to_change_it() -> Result<()> {
-    let [postgres, sqlite] = Store::each().await?;
+    let [postgres, sqlite] = Store::relational().await?;
     postgres.execute("CREATE TABLE mine (n int); INSERT INTO mine VALUES (1)").await?;
     let long = "n".repeat(64);
     let cases = [

@@ -40,7 +40,7 @@ async fn a_new_column_is_refused_or_added() -> Result<()> {
 
 #[tokio::test]
 async fn a_vanished_column_stops_the_worker_until_it_is_dropped_in_the_sink() -> Result<()> {
-    for store in Store::each().await? {
+    for store in Store::relational().await? {
         let mut postgres = Connector::postgres();
         let old = [1, 2].map(|id| postgres.insert(json!({ "id": id, "name": "old", "colour": "red" })));
         let narrower = postgres.update(json!({ "id": 1, "name": "new" }));
@@ -53,6 +53,14 @@ async fn a_vanished_column_stops_the_worker_until_it_is_dropped_in_the_sink() ->
         assert_eq!(column(&store, "name").await?, ["1=new", "2=old"]);
         assert_eq!(store.columns("items").await?, ["id", "name", "_deltaline"]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vanished_column_stops_the_worker_on_elasticsearch_too() -> Result<()> {
+    let (store, mut postgres) = (Store::elasticsearch().await?, Connector::postgres());
+    store.apply([postgres.insert(json!({ "id": 1, "colour": "red" }))]).await?;
+    stops_with(store.apply([postgres.update(json!({ "id": 1 }))]).await, &["\"colour\"", "--keep-dropped-columns"]);
     Ok(())
 }
 
@@ -91,7 +99,7 @@ async fn a_column_that_is_null_at_first_gets_the_type_of_its_first_value() -> Re
 
 #[tokio::test]
 async fn a_users_table_keeps_its_other_rows_and_columns() -> Result<()> {
-    for store in Store::each().await? {
+    for store in Store::relational().await? {
         let price = store.column_type("numeric(12,2)");
         store
             .execute(&format!(
@@ -121,7 +129,7 @@ async fn a_users_table_keeps_its_other_rows_and_columns() -> Result<()> {
 
 #[tokio::test]
 async fn a_second_unique_constraint_is_refused_before_it_can_reject_good_rows() -> Result<()> {
-    for store in Store::each().await? {
+    for store in Store::relational().await? {
         store.execute("CREATE TABLE items (id int PRIMARY KEY, handle text)").await?;
         store
             .execute("INSERT INTO items VALUES (1, 'z'), (2, 'y'); CREATE UNIQUE INDEX handles ON items (handle)")

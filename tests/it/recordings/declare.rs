@@ -14,6 +14,8 @@ pub enum Declared {
 }
 
 pub async fn declare(cases: &[Case], way: Declared, store: &Store) -> Result<Config> {
+    // A mapping cannot say what a decimal's scale or a time's unit is.
+    let way = if let Store::Elasticsearch(_) = store { Declared::InConfig } else { way };
     let (mut config, mut ddl) = (Config::default(), String::new());
     config.keep_dropped_columns = true;
     for case in cases {

@@ -16,6 +16,7 @@ impl Store {
                  WHERE attrelid = to_regclass('{table}') AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
             ),
             Self::Sqlite { .. } => format!("SELECT name FROM pragma_table_info('{table}')"),
+            Self::Elasticsearch(it) => return it.columns(table).await,
         };
         self.texts(&sql).await
     }
@@ -33,6 +34,7 @@ impl Store {
                 "SELECT json_build_array({})::text FROM {table} WHERE set_config('TimeZone', 'UTC', false) = 'UTC'",
                 list(r##"CASE WHEN "#" IS NOT NULL THEN format('%s', "#") END"##)
             ),
+            Self::Elasticsearch(it) => return it.cells(table).await,
             Self::Sqlite { .. } => format!(
                 "SELECT json_array({}) FROM {table}",
                 list(
@@ -49,6 +51,7 @@ impl Store {
     pub fn column_type(&self, postgres: &str) -> String {
         match (self, postgres) {
             (Self::Postgres(_), _) | (_, "int" | "smallint" | "bigint" | "boolean" | "text") => postgres.into(),
+            (Self::Elasticsearch(_), _) => postgres.into(),
             (Self::Sqlite { .. }, "bytea") => "blob".into(),
             (Self::Sqlite { .. }, _) => format!("'{postgres} text'"),
         }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod command;
+mod elasticsearch;
 mod feed;
 mod pipeline;
 mod running;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use anyhow::Result;
 pub use columns::Cells;
 pub use command::{Deltaline, closed_port};
+pub use elasticsearch::Searchable;
 pub use feed::Feed;
 pub use pipeline::Pipeline;
 pub use running::Running;

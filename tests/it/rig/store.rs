@@ -15,6 +15,7 @@ use super::{Feed, PATIENCE, Result, until};
 pub enum Store {
     Postgres(PostgresDatabase),
     Sqlite { url: String, _folder: Scratch },
+    Elasticsearch(super::Searchable),
 }
 
 /// Runs a query on a new connection of either kind.
@@ -23,6 +24,7 @@ macro_rules! connected {
         match $store {
             Store::Postgres(database) => connected!(@ database.connect().await?, $connection, $query),
             Store::Sqlite { url, .. } => connected!(@ open(url).await?, $connection, $query),
+            Store::Elasticsearch(_) => anyhow::bail!("Elasticsearch takes no SQL"),
         }
     };
     (@ $open:expr, $connection:ident, $query:expr) => {{
@@ -43,8 +45,17 @@ impl Store {
         Ok(Self::Sqlite { url: format!("sqlite:{}", folder.join("sink.db").display()), _folder: folder })
     }
 
+    pub async fn elasticsearch() -> Result<Self> {
+        Ok(Self::Elasticsearch(super::Searchable::new().await?))
+    }
+
     /// One of each kind.
-    pub async fn each() -> Result<[Self; 2]> {
+    pub async fn each() -> Result<[Self; 3]> {
+        Ok([Self::postgres().await?, Self::sqlite()?, Self::elasticsearch().await?])
+    }
+
+    /// One of each kind in which a user can create and alter tables and constraints.
+    pub async fn relational() -> Result<[Self; 2]> {
         Ok([Self::postgres().await?, Self::sqlite()?])
     }
 
@@ -52,6 +63,7 @@ impl Store {
         match self {
             Self::Postgres(database) => database.url(),
             Self::Sqlite { url, .. } => url,
+            Self::Elasticsearch(it) => it.indices.url(),
         }
     }
 
@@ -68,11 +80,17 @@ impl Store {
     }
 
     pub async fn execute(&self, sql: &str) -> Result<()> {
+        if let Self::Elasticsearch(it) = self {
+            return it.execute(sql).await;
+        }
         connected!(self, |it| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut it).await.map(drop))
     }
 
     /// The first column of a query, which must be text.
     pub async fn texts(&self, sql: &str) -> Result<Vec<String>> {
+        if let Self::Elasticsearch(it) = self {
+            return it.texts(sql).await;
+        }
         connected!(self, |it| sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut it).await)
     }
 
@@ -83,6 +101,9 @@ impl Store {
     }
 
     pub async fn count(&self, table: &str) -> Result<u64> {
+        if let (Self::Elasticsearch(it), true) = (self, table.starts_with("_deltaline_")) {
+            return Ok(it.texts(&format!("SELECT CAST(count(*) AS text) FROM {table}")).await?[0].parse()?);
+        }
         Ok(count_rows(self.url(), table).await?)
     }
 
