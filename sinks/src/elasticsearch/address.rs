@@ -30,7 +30,8 @@ impl Address {
         let text = secret.expose_url().map_err(|error| SinkError::Fatal(error.to_string()))?;
         let given = text.split_once('+').and_then(|(_, rest)| Url::parse(rest).ok());
         let given = given.filter(|url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none());
-        let given = given.ok_or_else(|| invalid("is malformed; write elasticsearch+https://USER:PASSWORD@HOST:PORT"))?;
+        let given =
+            given.ok_or_else(|| invalid("is malformed; write elasticsearch+https://USER:PASSWORD@HOST:PORT"))?;
 
         let mut url = given.clone();
         let _ = (url.set_username(""), url.set_password(None));
@@ -69,7 +70,9 @@ impl Address {
                 let timeout = timeout.filter(|timeout| !timeout.is_zero());
                 self.timeout = timeout.ok_or_else(|| invalid("needs a positive number of seconds for `timeout`"))?;
             }
-            _ => return Err(invalid("has an unknown option; the options are api_key, ca, cloud_id, prefix and timeout")),
+            _ => {
+                return Err(invalid("has an unknown option; the options are api_key, ca, cloud_id, prefix and timeout"));
+            }
         }
         Ok(())
     }

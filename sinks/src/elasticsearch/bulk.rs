@@ -79,7 +79,10 @@ pub(super) enum Outcome {
     Done(Option<Version>),
     Conflict,
     /// For its contents. The reason may quote them.
-    Refused { kind: String, reason: String },
+    Refused {
+        kind: String,
+        reason: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -144,13 +147,22 @@ impl Client {
             while !pending.is_empty() {
                 let (body, count) = fill(pending.iter().map(|&at| &writes[at]), limit);
                 let (bytes, request) = (body.len(), self.request(Method::Post, BulkParts::Index(&name.alias).url()));
-                let reply = request.with("require_alias", "true").with("filter_path", ITEM_FIELDS).lines(body).send().await?;
-                match (reply.status, count) {
-                    (413, 1) => {
+                let reply =
+                    request.with("require_alias", "true").with("filter_path", ITEM_FIELDS).lines(body).send().await?;
+                // Elasticsearch 8.18 and 9.0 fail the whole request if a pipeline's input cannot be parsed.
+                let is_piped = pending[..count].iter().any(|&at| writes[at].is_piped);
+                let unparsed =
+                    (reply.status == 400 && is_piped).then(|| reply.cause()).filter(|cause| !cause.passes(400));
+                match (reply.status, count, unparsed) {
+                    (_, 1, Some(cause)) => {
+                        outcomes[pending[0]] = Some(Outcome::Refused { reason: cause.reasons(), kind: cause.kind });
+                        limit = REQUEST_BYTES;
+                    }
+                    (413, 1, _) => {
                         let reason = format!("{bytes} bytes are more than the server takes in one request");
                         outcomes[pending[0]] = Some(Outcome::Refused { kind: "too_large".into(), reason });
                     }
-                    (413, _) => {
+                    (413, ..) | (.., Some(_)) => {
                         limit = bytes / 2;
                         continue;
                     }

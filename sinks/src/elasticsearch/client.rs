@@ -187,7 +187,8 @@ impl Cause {
 
     /// Whether the same request may succeed later. A block is how a full disk or a migration shows.
     pub(super) fn passes(&self, status: u16) -> bool {
-        matches!(status, 408 | 429 | 500..) || matches!(&*self.kind, "cluster_block_exception" | "index_closed_exception")
+        matches!(status, 408 | 429 | 500..)
+            || matches!(&*self.kind, "cluster_block_exception" | "index_closed_exception")
     }
 
     /// For the user's own database, and never for a log.
@@ -212,7 +213,8 @@ impl Cause {
 }
 
 fn with_sources(error: &(dyn Error + 'static)) -> String {
-    let mut texts: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).map(|it| it.to_string()).collect();
+    let mut texts: Vec<_> =
+        std::iter::successors(Some(error), |&error| error.source()).map(|it| it.to_string()).collect();
     texts.dedup();
     texts.join(": ")
 }

@@ -19,7 +19,8 @@ impl ElasticsearchSink {
         index: &Index,
         mappings: &Value,
     ) -> Result<Vec<Column>, SinkError> {
-        let is_mapped = |name: &str| !name.split('.').fold(mappings, |object, part| &object["properties"][part]).is_null();
+        let is_mapped =
+            |name: &str| !name.split('.').fold(mappings, |object, part| &object["properties"][part]).is_null();
         let new = table.columns.iter().filter(|column| !is_reserved(&column.name) && !is_mapped(&column.name));
         let new: Map<_, _> = new.filter_map(|column| Some((column.name.clone(), mapping(&column.kind)?))).collect();
         if !new.is_empty() && !self.try_mapping(index, json!(new)).await? {
@@ -40,7 +41,8 @@ impl ElasticsearchSink {
             }
         };
         let shelf = self.shelf_of(index);
-        let column = |(name, kind): (String, String)| Ok(Column::new(name, parse(&kind).ok_or_else(|| shelf.damaged())?));
+        let column =
+            |(name, kind): (String, String)| Ok(Column::new(name, parse(&kind).ok_or_else(|| shelf.damaged())?));
         shelf.update(ENTRY, add).await?.into_iter().map(column).collect()
     }
 

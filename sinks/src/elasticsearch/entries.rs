@@ -92,7 +92,8 @@ impl Shelf<'_> {
 
     /// Removes the entries of the table's other generations.
     pub(super) async fn forget_earlier(&self) -> Result<(), SinkError> {
-        let (table, own) = (json!({ "term": { "table": self.table } }), json!({ "term": { "generation": self.generation } }));
+        let (table, own) =
+            (json!({ "term": { "table": self.table } }), json!({ "term": { "generation": self.generation } }));
         self.sink.delete_matching(&self.index, json!({ "bool": { "filter": table, "must_not": own } })).await.map(drop)
     }
 

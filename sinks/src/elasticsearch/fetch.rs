@@ -50,7 +50,8 @@ impl Client {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let (action, body) = (format!("read from {index:?}"), json!({ "ids": Vec::from_iter(ids.iter().map(AsRef::as_ref)) }));
+        let (action, body) =
+            (format!("read from {index:?}"), json!({ "ids": Vec::from_iter(ids.iter().map(AsRef::as_ref)) }));
         let mut request = self.request(Method::Post, MgetParts::Index(index).url()).json(&body);
         if let Some(fields) = fields {
             request = request.with("_source_includes", fields);
@@ -60,13 +61,16 @@ impl Client {
         if docs.len() != ids.len() {
             return Err(unexpected(&action));
         }
-        let each = |(at, doc): (usize, Doc<'_>)| match (doc.error, doc.found, Version::of(doc._seq_no, doc._primary_term)) {
-            // An item has no status. A shard that cannot answer must never pass for a document that does not exist.
-            (Some(cause), ..) => Err(cause.error(status_of(&cause), &action)),
-            (None, Some(false), _) => Ok(None),
-            (None, Some(true), Some(version)) => Ok(Some((read(at, doc._source.map_or("{}", RawValue::get))?, version))),
-            (None, ..) => Err(unexpected(&action)),
-        };
+        let each =
+            |(at, doc): (usize, Doc<'_>)| match (doc.error, doc.found, Version::of(doc._seq_no, doc._primary_term)) {
+                // An item has no status. A shard that cannot answer must never pass for a document that does not exist.
+                (Some(cause), ..) => Err(cause.error(status_of(&cause), &action)),
+                (None, Some(false), _) => Ok(None),
+                (None, Some(true), Some(version)) => {
+                    Ok(Some((read(at, doc._source.map_or("{}", RawValue::get))?, version)))
+                }
+                (None, ..) => Err(unexpected(&action)),
+            };
         docs.into_iter().enumerate().map(each).collect()
     }
 }
@@ -80,7 +84,12 @@ fn status_of(cause: &Cause) -> u16 {
 }
 
 impl ElasticsearchSink {
-    pub(super) async fn read_rows(&self, index: &Index, mut ids: &[Id], mut room: usize) -> Result<Vec<Row>, SinkError> {
+    pub(super) async fn read_rows(
+        &self,
+        index: &Index,
+        mut ids: &[Id],
+        mut room: usize,
+    ) -> Result<Vec<Row>, SinkError> {
         let mut rows = Vec::with_capacity(ids.len());
         while !ids.is_empty() {
             let expected = index.largest_source.load(Ordering::Relaxed);
@@ -89,7 +98,9 @@ impl ElasticsearchSink {
             let read = |at: usize, source: &str| {
                 let row = source::decode(index.has_key, &page[at], source)?;
                 largest = largest.max(source.len());
-                room = room.checked_sub(row.doc.as_ref().map_or(0, |doc| doc.as_str().len())).ok_or(SinkError::TooLarge)?;
+                room = room
+                    .checked_sub(row.doc.as_ref().map_or(0, |doc| doc.as_str().len()))
+                    .ok_or(SinkError::TooLarge)?;
                 Ok((index.fingerprint(&row), row))
             };
             let found = self.client.get(&index.name.index, &names, None, read).await;

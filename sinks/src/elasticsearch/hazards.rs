@@ -66,6 +66,10 @@ impl Description {
         wanted["properties"].as_object().into_iter().flatten().all(|(name, field)| found[name]["type"] == field["type"])
     }
 
+    pub(super) fn syncs_late(&self) -> bool {
+        self.setting("index.translog.durability").as_deref() == Some("async")
+    }
+
     pub(super) fn rebuilds_fields(&self) -> bool {
         any_member(&self.mappings, &mut |name, value| name == "type" && REBUILT_TYPES.iter().any(|kind| value == kind))
     }
@@ -89,7 +93,8 @@ impl ElasticsearchSink {
             }
             let pipeline = reply.read_openly(&format!("read the ingest pipeline {name:?}"))?;
             let is_harmful = any_member(&pipeline[&name], &mut |member, value| {
-                let inner = value["name"].as_str().filter(|inner| member == "pipeline" && !names.iter().any(|it| it == inner));
+                let inner =
+                    value["name"].as_str().filter(|inner| member == "pipeline" && !names.iter().any(|it| it == inner));
                 names.extend(inner.map(String::from));
                 is_harmful(member, value)
             });

@@ -108,7 +108,8 @@ impl ElasticsearchSink {
         if found.is_empty() {
             let settings = json!({ "number_of_shards": 1, "auto_expand_replicas": "0-1", "final_pipeline": "_none" });
             let mappings = json!({ "dynamic": false, "properties": properties });
-            self.create(name, json!({ "settings": settings, "mappings": mappings, "aliases": { &name.alias: {} } })).await?;
+            self.create(name, json!({ "settings": settings, "mappings": mappings, "aliases": { &name.alias: {} } }))
+                .await?;
             found = self.describe(&name.alias).await?;
         }
         match found.get(&name.index).filter(|_| found.len() == 1) {
@@ -128,7 +129,9 @@ impl ElasticsearchSink {
         let reply = self.client.request(Method::Get, path).send().await?;
         let mut tables = Vec::new();
         for (index, description) in reply.read::<BTreeMap<String, Description>>("list the indices")? {
-            let Some(mark) = description.mark(&index)?.filter(|mark| mark.prefix == self.names.prefix) else { continue };
+            let Some(mark) = description.mark(&index)?.filter(|mark| mark.prefix == self.names.prefix) else {
+                continue;
+            };
             let mut table = Table::named(mark.name);
             table.schema = mark.schema;
             // A clone has its original's mark.
@@ -169,7 +172,9 @@ impl ElasticsearchSink {
         } else if found.is_none() {
             lock(&self.indices).remove(&name.alias);
             if table.columns.len() >= table.key.len() {
-                self.create(&name, json!({ "mappings": { "properties": { OWN: own_mapping() } } })).await?;
+                let mappings = json!({ "properties": { OWN: own_mapping() } });
+                self.create(&name, json!({ "mappings": mappings, "aliases": { &name.alias: { "filter": live() } } }))
+                    .await?;
             }
             found = self.describe(&name.index).await?.remove(&name.index);
         }
@@ -183,7 +188,8 @@ impl ElasticsearchSink {
             None => self.adopt(table, &name, &description).await?,
         };
         if !table.key.is_empty() && table.key != mark.key {
-            let problem = format!("belongs to an index whose key is {:?}, where the source's is {:?}", mark.key, table.key);
+            let problem =
+                format!("belongs to an index whose key is {:?}, where the source's is {:?}", mark.key, table.key);
             return Err(rename(table, &problem));
         }
         let index = self.accept(table, name, &description, mark).await?;
@@ -222,7 +228,13 @@ impl ElasticsearchSink {
     }
 
     /// Checks a marked index, and remembers it.
-    async fn accept(&self, table: &Table, name: Name, description: &Description, mark: Mark) -> Result<Arc<Index>, SinkError> {
+    async fn accept(
+        &self,
+        table: &Table,
+        name: Name,
+        description: &Description,
+        mark: Mark,
+    ) -> Result<Arc<Index>, SinkError> {
         if mark.prefix != self.names.prefix {
             return Err(rename(table, &format!("gives an index that belongs to the prefix {:?}", mark.prefix)));
         }
@@ -230,6 +242,12 @@ impl ElasticsearchSink {
         let pipeline = description.pipeline("index.default_pipeline");
         if let Some(pipeline) = pipeline {
             self.check_pipeline(&name.index, pipeline).await?;
+        }
+        if description.syncs_late() && !lock(&self.indices).contains_key(&name.alias) {
+            tracing::warn!(
+                index = name.index,
+                "index.translog.durability is async, so a crash can lose acknowledged changes"
+            );
         }
         let index = Arc::new(Index {
             name,
@@ -265,7 +283,8 @@ impl ElasticsearchSink {
     }
 
     async fn create(&self, name: &Name, body: Value) -> Result<(), SinkError> {
-        let reply = self.client.request(Method::Put, IndicesCreateParts::Index(&name.index).url()).json(&body).send().await?;
+        let reply =
+            self.client.request(Method::Put, IndicesCreateParts::Index(&name.index).url()).json(&body).send().await?;
         if reply.cause().kind == "resource_already_exists_exception" {
             return Ok(());
         }
@@ -273,6 +292,10 @@ impl ElasticsearchSink {
     }
 
     pub(super) async fn put_mapping(&self, name: &Name, mapping: Value) -> Result<Reply, SinkError> {
-        self.client.request(Method::Put, IndicesPutMappingParts::Index(&[&name.index]).url()).json(&mapping).send().await
+        self.client
+            .request(Method::Put, IndicesPutMappingParts::Index(&[&name.index]).url())
+            .json(&mapping)
+            .send()
+            .await
     }
 }

@@ -35,21 +35,23 @@ impl Floors {
     /// A row below a floor that has not moved was admitted in full knowledge of it, as after a log has started over.
     fn have_passed(&self, before: &Self, row: &Row) -> bool {
         let (lane, reach) = (&row.bookkeeping.lane.0, row.bookkeeping.reach());
-        self.0.iter().zip(&before.0).any(|(now, before)| now.get(lane) != before.get(lane) && Some(&reach) < now.get(lane))
+        self.0
+            .iter()
+            .zip(&before.0)
+            .any(|(now, before)| now.get(lane) != before.get(lane) && Some(&reach) < now.get(lane))
     }
 }
 
 impl ElasticsearchSink {
     pub(super) async fn remove_below(&self, index: &Index, below: &[Position; Lane::COUNT]) -> Result<u64, SinkError> {
         let lanes = Lane::all().zip(below.iter().copied());
-        let floors: ByLane = lanes.filter(|(_, floor)| *floor > Position::default()).map(|(lane, it)| (lane.0, it)).collect();
+        let floors: ByLane =
+            lanes.filter(|(_, floor)| *floor > Position::default()).map(|(lane, it)| (lane.0, it)).collect();
         if floors.is_empty() {
             return Ok(0);
         }
         self.shelf_of(index).update(SWEPT, |stored: &mut ByLane| stored.extend(&floors)).await?;
-        let range = |(&lane, &floor): (&u8, &Position)| {
-            json!({ "range": { PLACE: { "gte": place(Lane(lane), Position::default()), "lt": place(Lane(lane), floor) } } })
-        };
+        let range = |(&lane, &floor): (&u8, &Position)| json!({ "range": { PLACE: { "gte": place(Lane(lane), Position::default()), "lt": place(Lane(lane), floor) } } });
         let mut any: Vec<_> = floors.iter().map(range).collect();
         // A document that the user's index had from the start has no lane, and goes only when every lane is swept.
         if floors.len() == Lane::COUNT {

@@ -98,7 +98,10 @@ pub(super) enum Form<'a> {
     /// The server will not return the bytes that it is given.
     WithCopy,
     /// The mapping or the pipeline has refused the other forms.
-    Unindexed { kind: &'a str, reason: &'a str },
+    Unindexed {
+        kind: &'a str,
+        reason: &'a str,
+    },
 }
 
 /// A lane and a position as text that sorts as they do, so that a sweep is a range in each lane.
@@ -225,7 +228,9 @@ fn push_field(out: &mut Vec<u8>, (name, value): &Field<'_>) {
 }
 
 fn damaged() -> SinkError {
-    SinkError::Fatal(format!("a document's {OWN} field was changed by hand; delete that document and take a new snapshot"))
+    SinkError::Fatal(format!(
+        "a document's {OWN} field was changed by hand; delete that document and take a new snapshot"
+    ))
 }
 
 impl<'a> Own<'a> {
@@ -243,7 +248,8 @@ impl<'a> Own<'a> {
 pub(super) fn decode(table_has_key: bool, id: &Id, source: &str) -> Result<Row, SinkError> {
     let own = Own::of(source)?;
     let mut bookkeeping = own.bookkeeping()?;
-    let intact = own.check.and_then(|(length, sum)| source.get(1..)?.get(..length).filter(|text| checksum(text) == sum));
+    let intact =
+        own.check.and_then(|(length, sum)| source.get(1..)?.get(..length).filter(|text| checksum(text) == sum));
     let doc = match (&own.doc, intact) {
         _ if own.deleted.is_some() => None,
         (Some(copy), _) => Some(Document::from_stored(copy)),

@@ -32,7 +32,8 @@ async fn no_entry_is_written_while_a_row_is_missing_and_no_error_quotes_the_row(
     let front = Front::start(&api).await?;
     let (sink, table) = opened(&front.url).await?;
     let commit = commit([write(&row("b", 1, Some(r#"{"card":"hunter2"}"#)), None)], [lane(1)]);
-    let on_b = |conduct: fn() -> Conduct| front.behave(move |it| if it.writes("b") { conduct() } else { Conduct::Pass });
+    let on_b =
+        |conduct: fn() -> Conduct| front.behave(move |it| if it.writes("b") { conduct() } else { Conduct::Pass });
 
     on_b(|| Conduct::FailItem("b", 403, "cluster_block_exception"));
     let outcome = sink.commit(&table, &commit).await;

@@ -16,7 +16,7 @@ async fn a_delete_holds_after_gc_deletes_and_no_query_sees_its_tombstone() -> Re
     let (gone, kept) = (script.insert(doc! { "_id": 1, "n": 5 }), script.insert(doc! { "_id": 2, "n": 7, "old": 1 }));
     store.apply([gone.clone(), kept]).await?;
     api.call("PUT", &format!("{}/_settings", api.index("orders")), json!({ "index.gc_deletes": "0ms" })).await?;
-    store.apply([script.delete(1), script.update(2, doc! { "removedFields": ["old"] })]).await?;
+    store.apply([script.delete(1), script.update(2, doc! { "updatedFields": {}, "removedFields": ["old"] })]).await?;
     api.refresh(&api.index("orders")).await?;
     assert_eq!(store.apply([unnumbered(&gone)]).await?.skipped, 1);
 
@@ -43,7 +43,8 @@ async fn every_document_and_id_reads_back_byte_for_byte() -> Result<()> {
     let others = [r#"{"_id":1}"#, "{}", r#"{"_id":1,"twice":1,"twice":2}"#, r#"{"_id":1,"":1,".":2}"#, &deep];
     let long = "я".repeat(256);
     let ids = [&long, &format!("{long}1"), &format!("{long}2"), "", "a/b?c#d", "\0", "007", "\"\\\"\"", "_all", "AAAA"];
-    let rows: Vec<_> = ids.iter().zip(searchable.iter().chain(&others)).map(|(id, doc)| row(id, 1, Some(doc))).collect();
+    let rows: Vec<_> =
+        ids.iter().zip(searchable.iter().chain(&others)).map(|(id, doc)| row(id, 1, Some(doc))).collect();
     create(&*sink, &table, &rows).await?;
     assert_eq!(read(&*sink, &table, &rows).await?, rows);
     assert_eq!(found(&api, json!({ "term": { "n": 1 } })).await?.len(), searchable.len());

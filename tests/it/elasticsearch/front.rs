@@ -75,12 +75,14 @@ impl Front {
             PrivateKeyDer::from_pem_file(certificate("server.key"))?,
         );
         let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let config = builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+        let config =
+            builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
         Self::listen(api, Some(Arc::new(config).into())).await
     }
 
     async fn listen(api: &ElasticsearchApi, tls: Option<TlsAcceptor>) -> Result<Self> {
-        let (listener, scheme) = (TcpListener::bind("127.0.0.1:0").await?, if tls.is_some() { "https" } else { "http" });
+        let (listener, scheme) =
+            (TcpListener::bind("127.0.0.1:0").await?, if tls.is_some() { "https" } else { "http" });
         let url = format!("elasticsearch+{scheme}://{}?prefix={}", listener.local_addr()?, api.prefixed(""));
         let rule: Rule = Box::new(|_| Conduct::Pass);
         let shared = Arc::new(Shared { api: api.clone(), rule: rule.into(), seen: Mutex::default() });
@@ -123,7 +125,8 @@ impl Shared {
             let conduct = (self.rule.lock().unwrap())(&request);
             self.seen.lock().unwrap().push(request.clone());
             let (status, body) = self.answer(request, conduct).await?;
-            let head = format!("HTTP/1.1 {status} -\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+            let head =
+                format!("HTTP/1.1 {status} -\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
             stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await?;
             stream.flush().await?;
         }
@@ -139,11 +142,15 @@ impl Shared {
             Conduct::FailItem(id, status, kind) => {
                 let lines: Vec<_> = body.split_inclusive('\n').collect();
                 let mut pairs: Vec<_> = lines.chunks(2).map(<[_]>::concat).collect();
-                let at = pairs.iter().position(|pair| pair.contains(&format!(r#"{{"_id":"{id}""#))).context("no such row")?;
+                let at = pairs
+                    .iter()
+                    .position(|pair| pair.contains(&format!(r#"{{"_id":"{id}""#)))
+                    .context("no such row")?;
                 pairs.remove(at);
                 let mut items = Vec::new();
                 if !pairs.is_empty() {
-                    let reply: Value = serde_json::from_str(&self.api.exchange(&method, &path, pairs.concat()).await?.1)?;
+                    let reply: Value =
+                        serde_json::from_str(&self.api.exchange(&method, &path, pairs.concat()).await?.1)?;
                     items.extend(reply["items"].as_array().context("no items")?.clone());
                 }
                 items.insert(at, json!({ "index": failure(status, kind) }));

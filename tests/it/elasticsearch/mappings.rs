@@ -5,7 +5,8 @@ use deltaline_apply::sink::Table;
 use deltaline_testkit::services::ElasticsearchApi;
 use serde_json::{Value, json};
 
-use super::{fatal, found, has, opened, store};
+use super::front::{Conduct, Front};
+use super::{create, fatal, found, has, opened, read, row, store};
 use crate::rig::{Pipeline, Result, Script};
 
 const UNINDEXED: &str = "_deltaline.unindexed";
@@ -93,6 +94,23 @@ async fn a_default_pipeline_shapes_what_is_searched_and_never_the_base() -> Resu
         "5": { "_id": 5 },
     });
     assert_eq!((store.rows("orders").await?, store.incomplete().await?), (rows, vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_document_that_fails_a_whole_piped_request_is_found_and_stored_unindexed() -> Result<()> {
+    let (_store, api) = store().await?;
+    template(&api, json!({ "settings": { "default_pipeline": pipeline(&api, json!([])).await? } })).await?;
+    let front = Front::start(&api).await?;
+    let (sink, table) = opened(&front.url).await?;
+    front.behave(|request| match request.body.contains(r#"{"poison":"#) {
+        true => Conduct::Fail(400, "x_content_parse_exception"),
+        false => Conduct::Pass,
+    });
+    let rows = ["a", "b", "poison", "c", "d"].map(|id| row(id, 1, Some(&format!(r#"{{"{id}":1}}"#))));
+    create(&*sink, &table, &rows).await?;
+    assert_eq!(read(&*sink, &table, &rows).await?, rows);
+    assert_eq!(found(&api, has(UNINDEXED)).await?, ["poison"]);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! With no transaction, two workers still cannot undo each other.
 
-use deltaline_apply::sink::SinkError;
+use deltaline_apply::sink::{Commit, EntryWrite, SinkError};
 use deltaline_envelope::{Lane, Position};
 use tokio_util::sync::CancellationToken;
 
@@ -68,8 +68,8 @@ async fn a_row_that_lands_just_after_a_sweep_is_taken_back() -> Result<()> {
 }
 
 /// Leaves the lane's entry as it is.
-fn checked() -> deltaline_apply::sink::EntryWrite {
-    deltaline_apply::sink::EntryWrite { replaces: Some(1), ..lane(1) }
+fn checked() -> EntryWrite {
+    EntryWrite { replaces: Some(1), ..lane(1) }
 }
 
 #[tokio::test]
@@ -80,6 +80,39 @@ async fn a_row_that_was_admitted_below_an_old_floor_survives_a_conflict() -> Res
     create(&*sink, &table, &rows).await?;
     assert!(matches!(create(&*sink, &table, &rows).await, Err(SinkError::Conflict)));
     assert_eq!(read(&*sink, &table, &rows).await?, rows);
+    Ok(())
+}
+
+#[tokio::test]
+async fn workers_that_open_a_new_table_at_once_keep_each_others_entries() -> Result<()> {
+    let (store, _) = store().await?;
+    let start = async |name: &str| {
+        let (sink, table) = opened(store.url()).await?;
+        let mut write = lane(1);
+        write.entry.name = name.into();
+        sink.commit(&table, &commit([], [write])).await?;
+        anyhow::Ok((sink, table))
+    };
+    let names = ["a", "b", "c"].map(String::from);
+    for (sink, table) in futures::future::try_join_all(names.iter().map(|name| start(name))).await? {
+        assert_eq!(sink.entries(&table, &names).await?.len(), names.len());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn entries_are_overwritten_and_removed_and_hold_ten_megabytes() -> Result<()> {
+    let (store, _) = store().await?;
+    let ((sink, table), names) = (opened(store.url()).await?, vec!["lane".to_owned()]);
+    sink.commit(&table, &commit([], [lane(1)])).await?;
+    let mut large = lane(1);
+    large.entry.value = "part ".repeat(2_000_000);
+    sink.commit(&table, &Commit { removed: names.clone(), ..commit([], [large.clone()]) }).await?;
+    assert!(sink.entries(&table, &names).await? == [large.entry]);
+    for _ in 0..2 {
+        sink.commit(&table, &Commit { removed: names.clone(), ..Commit::default() }).await?;
+        assert_eq!(sink.entries(&table, &names).await?, []);
+    }
     Ok(())
 }
 

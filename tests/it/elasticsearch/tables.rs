@@ -59,7 +59,8 @@ async fn an_index_that_the_user_has_filled_is_written_only_with_leave() -> Resul
 #[tokio::test]
 async fn typed_columns_stand_beside_a_document_and_stay_out_of_its_base() -> Result<()> {
     let (store, api) = store().await?;
-    let (sink, table) = (connect(store.url()).await?, typed(&[], &[("total", "decimal(10,2)"), ("at", "timestamptz")])?);
+    let (sink, table) =
+        (connect(store.url()).await?, typed(&[], &[("total", "decimal(10,2)"), ("at", "timestamptz")])?);
     assert_eq!(sink.open(&table).await?.columns, table.columns);
     let cases = [
         (r#"{"_id":1,"amount":{"total":"9.50"}}"#, r#"{"total":"9.50","at":"2024-06-01T10:00:00.123456Z"}"#),

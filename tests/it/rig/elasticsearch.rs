@@ -30,7 +30,9 @@ impl Searchable {
             self.api.call("DELETE", &self.api.index(table), Value::Null).await?;
         } else if let Some(alias) = sql.strip_prefix("DELETE FROM ").map(|table| self.api.alias(table)) {
             self.api.refresh(&alias).await?;
-            self.api.call("POST", &format!("{alias}/_delete_by_query"), json!({ "query": { "match_all": {} } })).await?;
+            self.api
+                .call("POST", &format!("{alias}/_delete_by_query"), json!({ "query": { "match_all": {} } }))
+                .await?;
         } else {
             bail!("Elasticsearch has no equivalent of {sql}");
         }

@@ -52,8 +52,14 @@ impl Feed {
         self.drained().await
     }
 
+    /// The deadline is for the next ack, since a batch may have scores of indices to create.
     pub async fn drained(&mut self) -> Result<()> {
-        self.worker.until("every ack", |_| self.counts.acked.load(Ordering::SeqCst) == self.sent).await.map(drop)
+        while let before = self.acked()
+            && before != self.sent
+        {
+            self.worker.until("every ack", |_| self.counts.acked.load(Ordering::SeqCst) != before).await?;
+        }
+        Ok(())
     }
 
     /// How many messages the worker has asked for.

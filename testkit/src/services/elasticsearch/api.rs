@@ -44,7 +44,8 @@ impl ElasticsearchApi {
     /// Makes no request yet.
     pub fn new(sink: &str) -> Result<Self> {
         let url = parse(sink)?;
-        let option = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.replace(' ', "+"));
+        let option =
+            |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.replace(' ', "+"));
         let mut base = Url::parse(&url.as_str()["elasticsearch+".len()..]).map_err(|_| invalid())?;
         base.set_query(None);
         base.set_path(&format!("{}/", url.path().trim_end_matches('/')));
@@ -137,7 +138,8 @@ impl ElasticsearchApi {
         if !self.refresh(index).await? {
             return Ok(found);
         }
-        let mut next = (format!("{index}/_search?scroll=2m"), json!({ "query": query, "size": PAGE, "sort": ["_doc"] }));
+        let mut next =
+            (format!("{index}/_search?scroll=2m"), json!({ "query": query, "size": PAGE, "sort": ["_doc"] }));
         loop {
             let Page { _scroll_id, hits: Hits { hits } } = read(&self.text("POST", &next.0, next.1).await?)?;
             let is_last = hits.len() < PAGE;
@@ -169,5 +171,6 @@ impl ElasticsearchApi {
 }
 
 fn read<T: for<'a> Deserialize<'a>>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::Unexpected(format!("Elasticsearch's reply is malformed: {error}")))
+    serde_json::from_str(text)
+        .map_err(|error| Error::Unexpected(format!("Elasticsearch's reply is malformed: {error}")))
 }

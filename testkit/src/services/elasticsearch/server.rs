@@ -21,6 +21,9 @@ const NOBODY: u32 = 65534;
 const JVM_OPTIONS: &str = "-Xms768m\n-Xmx768m\n-XX:+UseParallelGC\n-XX:-UsePerfData\n\
     -javaagent:agent/opensearch-agent.jar\n-Djava.io.tmpdir=${OPENSEARCH_TMPDIR}\n";
 
+/// In a run of tests the optimising compiler takes two fifths of the server's CPU time. Benchmarks keep it.
+const JIT: &str = if cfg!(debug_assertions) { "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=160m" } else { "" };
+
 /// Durability is left on, so that benchmarks pay for their writes.
 const SETTINGS: &str = "discovery.type: single-node\nnetwork.host: 127.0.0.1\ntransport.port: 0\n\
     cluster.routing.allocation.disk.threshold_enabled: false\ncluster.max_shards_per_node: 10000\n";
@@ -67,13 +70,15 @@ impl LocalProgram for Server {
             command.current_dir(&home).env("OPENSEARCH_JAVA_HOME", &java).env_remove("OPENSEARCH_HOME");
             command.env("OPENSEARCH_PATH_CONF", folder.join("config")).env("OPENSEARCH_TMPDIR", folder.join("tmp"));
             command.args(["data", "logs"].map(|name| format!("-Epath.{name}={}", folder.join(name).display())));
+            command.env("OPENSEARCH_JAVA_OPTS", JIT);
             if let Some(user) = user {
                 command.uid(user).gid(user);
             }
             Process::spawn(command.arg(format!("-Ehttp.port={port}")))
         })
         .await?;
-        let mut server = Self { url: format!("elasticsearch+http://127.0.0.1:{port}"), _process: process, _folder: folder };
+        let mut server =
+            Self { url: format!("elasticsearch+http://127.0.0.1:{port}"), _process: process, _folder: folder };
         server._process.wait_for_line("started", START_TIME).await?;
         Ok(server)
     }
