@@ -106,7 +106,7 @@ async fn bare(api: &ElasticsearchApi, images: &[Document], reads: bool) -> Resul
         Ok(())
     };
     let (started, writers) = (Instant::now(), Config::default().writers.get().into());
-    stream::iter(bodies).map(|bodies| send(bodies)).buffer_unordered(writers).try_collect::<()>().await?;
+    stream::iter(bodies).map(send).buffer_unordered(writers).try_collect::<()>().await?;
     Ok(Measurement { events: images.len() as u64, elapsed: started.elapsed(), usage: None })
 }
 
