@@ -71,7 +71,9 @@ impl Address {
                 self.timeout = timeout.ok_or_else(|| invalid("needs a positive number of seconds for `timeout`"))?;
             }
             _ => {
-                return Err(invalid("has an unknown option; the options are api_key, ca, cloud_id, prefix and timeout"));
+                return Err(invalid(
+                    "has an unknown option; the options are api_key, ca, cloud_id, prefix and timeout",
+                ));
             }
         }
         Ok(())
