@@ -7,6 +7,7 @@ mod bare;
 mod clickhouse;
 mod debezium;
 mod deltaline;
+mod elasticsearch;
 mod forms;
 mod inbox;
 mod measurement;
@@ -63,6 +64,8 @@ enum Section {
     Inbox,
     /// A worker on ClickHouse, beside bare reads and inserts
     Clickhouse,
+    /// A worker on Elasticsearch, beside the bare calls
+    Elasticsearch,
 }
 
 #[tokio::main]
@@ -97,6 +100,9 @@ async fn main() -> Result<()> {
         table.add("Count with an inbox, `on_batch`", ("A transaction per message", peer), ours);
     }
 
+    if wants(Section::Elasticsearch) {
+        elasticsearch::measure(arguments.documents, &mut table).await?;
+    }
     if wants(Section::Clickhouse) {
         clickhouse::run(arguments.documents).await?;
     }

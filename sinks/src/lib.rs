@@ -2,6 +2,8 @@
 
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
+#[cfg(feature = "elasticsearch")]
+pub mod elasticsearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -24,6 +26,8 @@ pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError>
         Some("clickhouse" | "clickhouse+http" | "clickhouse+https") => Ok(clickhouse::connect(url).await?.into()),
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => Ok(postgres::connect(url).await?.into()),
+        #[cfg(feature = "elasticsearch")]
+        Some("elasticsearch+http" | "elasticsearch+https") => Ok(elasticsearch::connect(url).await?.into()),
         #[cfg(feature = "sqlite")]
         Some("sqlite") => {
             let path = &url.expose()["sqlite:".len()..];

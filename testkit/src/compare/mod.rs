@@ -2,6 +2,7 @@
 
 mod canonical;
 mod clickhouse;
+mod elasticsearch;
 mod id;
 mod mapping;
 mod report;

@@ -22,6 +22,9 @@ pub struct Row {
 
 /// The rows of `table` in `sink`, sorted by `id`. A table that does not exist has none.
 pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
+    if super::elasticsearch::is_named_by(sink) {
+        return super::elasticsearch::read_rows(sink, table).await;
+    }
     if let Dialect::ClickHouse = Dialect::of(sink)? {
         return super::clickhouse::read_rows(sink, table).await;
     }
@@ -32,6 +35,9 @@ pub async fn read_rows(sink: &str, table: &str) -> Result<Vec<Row>> {
 
 /// The number of rows of `table` in `sink`. A table that does not exist has none.
 pub async fn count_rows(sink: &str, table: &str) -> Result<u64> {
+    if super::elasticsearch::is_named_by(sink) {
+        return super::elasticsearch::count_rows(sink, table).await;
+    }
     if let Dialect::ClickHouse = Dialect::of(sink)? {
         return super::clickhouse::count_rows(sink, table).await;
     }
@@ -45,6 +51,7 @@ pub(super) enum Dialect {
     ClickHouse,
     Postgres,
     Sqlite,
+    Elasticsearch,
 }
 
 impl Dialect {
@@ -53,6 +60,7 @@ impl Dialect {
             Some(("clickhouse+http" | "clickhouse+https", _)) => Ok(Self::ClickHouse),
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres),
             Some(("sqlite", _)) => Ok(Self::Sqlite),
+            Some(("elasticsearch+http" | "elasticsearch+https", _)) => Ok(Self::Elasticsearch),
             _ => Err(Error::Setting { setting: "the sink".into(), remedy: "use postgres://… or sqlite:FILE" }),
         }
     }
@@ -63,6 +71,7 @@ impl Dialect {
             Self::ClickHouse => text.into(),
             Self::Postgres => text.replace('\u{fdd0}', "\u{fdd0}\u{fdd0}").replace('\0', "\u{fdd0}0"),
             Self::Sqlite => text.into(),
+            Self::Elasticsearch => text.into(),
         }
     }
 }
@@ -80,6 +89,7 @@ where
             connection.close().await?;
             rows
         }
+        Dialect::Elasticsearch => return Err(Error::Unexpected("Elasticsearch is not read with SQL".into())),
         Dialect::Sqlite => {
             let file = Path::new(&sink[SQLITE_SCHEME.len()..]);
             if !file.exists() {

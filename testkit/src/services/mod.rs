@@ -5,6 +5,7 @@
 //! on different runtimes can share them; each test then takes a database or a topic of its own.
 
 mod clickhouse;
+mod elasticsearch;
 mod mongodb;
 mod origin;
 mod port;
@@ -17,6 +18,7 @@ use std::io::Write;
 use std::time::Duration;
 
 pub use self::clickhouse::{ClickHouse, ClickHouseClient, ClickHouseDatabase};
+pub use self::elasticsearch::{Elasticsearch, ElasticsearchApi, ElasticsearchIndices};
 pub use self::mongodb::{MongoCluster, MongoClusterOptions, MongoDatabase, MongoDb, MongoVersion};
 pub use self::postgres::{Pooler, Postgres, PostgresDatabase};
 pub use self::pubsub::{Message, PubSub, Subscription, Topic};
@@ -37,6 +39,8 @@ pub enum Service {
     Postgres,
     /// Google's Pub/Sub emulator.
     PubSub,
+    /// An Elasticsearch server, for which OpenSearch stands in as a local program.
+    Elasticsearch,
 }
 
 impl Service {
@@ -47,6 +51,7 @@ impl Service {
             Self::MongoDb => "DELTALINE_TEST_MONGODB_URL",
             Self::Postgres => "DELTALINE_TEST_POSTGRES_URL",
             Self::PubSub => "DELTALINE_TEST_PUBSUB_URL",
+            Self::Elasticsearch => "DELTALINE_TEST_ELASTICSEARCH_URL",
         }
     }
 
@@ -57,6 +62,7 @@ impl Service {
             Self::MongoDb => MongoDb::shared().await?.url(),
             Self::Postgres => Postgres::shared().await?.url(),
             Self::PubSub => PubSub::shared().await?.url(),
+            Self::Elasticsearch => Elasticsearch::shared().await?.url(),
         })
     }
 }
@@ -68,6 +74,7 @@ impl fmt::Display for Service {
             Self::MongoDb => "MongoDB",
             Self::Postgres => "Postgres",
             Self::PubSub => "Pub/Sub",
+            Self::Elasticsearch => "Elasticsearch",
         })
     }
 }

@@ -3,6 +3,7 @@
 mod clickhouse;
 mod columns;
 mod command;
+mod elasticsearch;
 mod feed;
 mod pipeline;
 mod running;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use anyhow::Result;
 pub use columns::Cells;
 pub use command::{Deltaline, closed_port};
+pub use elasticsearch::Searchable;
 pub use feed::Feed;
 pub use pipeline::Pipeline;
 pub use running::Running;

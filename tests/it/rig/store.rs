@@ -17,6 +17,7 @@ pub enum Store {
     ClickHouse(ClickHouseDatabase),
     Postgres(PostgresDatabase),
     Sqlite { url: String, _folder: Scratch },
+    Elasticsearch(super::Searchable),
 }
 
 /// Runs a query on a new connection of either kind.
@@ -26,6 +27,7 @@ macro_rules! connected {
             Store::ClickHouse(_) => unreachable!("it is queried over HTTP"),
             Store::Postgres(database) => connected!(@ database.connect().await?, $connection, $query),
             Store::Sqlite { url, .. } => connected!(@ open(url).await?, $connection, $query),
+            Store::Elasticsearch(_) => anyhow::bail!("Elasticsearch takes no SQL"),
         }
     };
     (@ $open:expr, $connection:ident, $query:expr) => {{
@@ -50,9 +52,18 @@ impl Store {
         Ok(Self::Sqlite { url: format!("sqlite:{}", folder.join("sink.db").display()), _folder: folder })
     }
 
+    pub async fn elasticsearch() -> Result<Self> {
+        Ok(Self::Elasticsearch(super::Searchable::new().await?))
+    }
+
     /// One of each kind.
-    pub async fn each() -> Result<[Self; 3]> {
-        Ok([Self::postgres().await?, Self::sqlite()?, Self::clickhouse().await?])
+    pub async fn each() -> Result<[Self; 4]> {
+        Ok([Self::postgres().await?, Self::sqlite()?, Self::clickhouse().await?, Self::elasticsearch().await?])
+    }
+
+    /// One of each kind in which a user can create and alter tables and constraints.
+    pub async fn relational() -> Result<[Self; 2]> {
+        Ok([Self::postgres().await?, Self::sqlite()?])
     }
 
     pub fn url(&self) -> &str {
@@ -60,6 +71,7 @@ impl Store {
             Self::ClickHouse(database) => database.url(),
             Self::Postgres(database) => database.url(),
             Self::Sqlite { url, .. } => url,
+            Self::Elasticsearch(it) => it.indices.url(),
         }
     }
 
@@ -79,6 +91,9 @@ impl Store {
         if let Self::ClickHouse(database) = self {
             return Ok(database.client().execute(sql).await?);
         }
+        if let Self::Elasticsearch(it) = self {
+            return it.execute(sql).await;
+        }
         connected!(self, |it| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut it).await.map(drop))
     }
 
@@ -86,6 +101,9 @@ impl Store {
     pub async fn texts(&self, sql: &str) -> Result<Vec<String>> {
         if let Self::ClickHouse(database) = self {
             return Ok(database.client().texts(sql).await?);
+        }
+        if let Self::Elasticsearch(it) = self {
+            return it.texts(sql).await;
         }
         connected!(self, |it| sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut it).await)
     }
@@ -97,6 +115,9 @@ impl Store {
     }
 
     pub async fn count(&self, table: &str) -> Result<u64> {
+        if let (Self::Elasticsearch(it), true) = (self, table.starts_with("_deltaline_")) {
+            return Ok(it.texts(&format!("SELECT CAST(count(*) AS text) FROM {table}")).await?[0].parse()?);
+        }
         Ok(count_rows(self.url(), table).await?)
     }
 
