@@ -133,7 +133,7 @@ pub struct Capture {
 
 #[derive(Args)]
 pub struct Landing {
-    /// postgres://…, clickhouse+http[s]://… or sqlite:FILE [default, but not for a subscription: sqlite:deltaline.db]
+    /// postgres://…, clickhouse+http[s]://…, elasticsearch+http[s]://… or sqlite:FILE [default, but not for a subscription: sqlite:deltaline.db]
     #[arg(long = "to", value_name = "SINK")]
     pub sink: Option<Secret>,
     /// Let a snapshot from this other cluster replace a table's rows. The error that asks for it gives the value

@@ -1,4 +1,4 @@
-//! Deltaline's sinks, each behind a cargo feature of its name: `clickhouse`, `postgres` and `sqlite`.
+//! Deltaline's sinks, each behind a cargo feature of its name: `postgres`, `clickhouse`, `elasticsearch` and `sqlite`.
 
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
@@ -18,7 +18,8 @@ use deltaline_envelope::Secret;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::SqlSink;
 
-/// Connects to the sink that a URL names: `postgres://…`, `clickhouse+http[s]://…` or `sqlite:FILE`.
+/// Connects to the sink that a URL names: `postgres://…`, `clickhouse+http[s]://…`, `elasticsearch+http[s]://…` or
+/// `sqlite:FILE`.
 pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError> {
     let url = &url.into();
     match url.scheme().as_deref() {
@@ -35,7 +36,7 @@ pub async fn connect(url: impl Into<Secret>) -> Result<Box<dyn Sink>, SinkError>
         }
         _ => Err(SinkError::Fatal(
             "the sink is of no known kind; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
-             clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:FILE"
+             clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE, elasticsearch+http[s]://HOST:PORT or sqlite:FILE"
                 .into(),
         )),
     }
