@@ -130,7 +130,7 @@ async fn a_wrong_config_file() -> Result<()> {
         ("colection = ['a.b']", ["`colection`", "did you mean `collection`"]),
         ("to = 'sqlite:a.db'", ["`to`", "`sink` for the worker"]),
         ("\r\nsource = unquoted", ["bad.toml", "line 2"]),
-        ("[tables.'a.b']\nnmae = 'c'", ["\"a.b\"", "name = "]),
+        ("[tables.'a.b']\nnmae = 'c'", ["\"a.b\"]: `nmae`", "the keys are name,"]),
         ("writers = [1]", ["`writers`", "one string or number"]),
         ("input = '-'\nwriters = 0", ["'0'", "writers"]),
         ("input = '-'\ngap_wait = 'soon'", ["'soon'", "number of seconds"]),
