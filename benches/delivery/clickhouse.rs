@@ -1,9 +1,5 @@
 //! A worker on ClickHouse, beside the two calls that it cannot avoid: the read of its bases, and the insert.
 
-#[path = "../../tests/it/rig/script.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
-mod script;
-
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,9 +15,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
-use self::script::Script;
 use crate::TIME_LIMIT;
 use crate::measurement::Measurement;
+use crate::script::Script;
 use crate::table::Table;
 
 /// More would only make the section longer.

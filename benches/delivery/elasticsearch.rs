@@ -3,10 +3,6 @@
 //! The bare calls get ready bodies, read no reply, and run as many at a time as the worker has writers. An insert and
 //! a delta on a cold cache need an `_mget` and a `_bulk`; a delta on a warm cache needs only the `_bulk`.
 
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/it/rig/script.rs"]
-mod script;
-
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -24,9 +20,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use self::script::Script;
 use crate::TIME_LIMIT;
 use crate::measurement::Measurement;
+use crate::script::Script;
 use crate::table::Table;
 use crate::upserts::to_json;
 

@@ -13,6 +13,9 @@ mod inbox;
 mod measurement;
 mod memory;
 mod records;
+#[path = "../../tests/it/rig/script.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod script;
 mod table;
 mod upserts;
 

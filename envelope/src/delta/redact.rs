@@ -43,8 +43,7 @@ impl Redaction {
 
     /// The document without what is hidden.
     pub fn document(&self, document: &Document) -> Document {
-        self.json(document.as_str(), |path| Some(path))
-            .map_or_else(|| document.clone(), |json| Document::from_stored(&json))
+        self.json(document.as_str(), Some).map_or_else(|| document.clone(), |json| Document::from_stored(&json))
     }
 
     /// Rewrites all that a change carries.
