@@ -1,22 +1,17 @@
 //! A worker on ClickHouse, beside the two calls that it cannot avoid: the read of its bases, and the insert.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use async_trait::async_trait;
 use bson::{Document, doc};
-use deltaline_apply::input::{Delivery, Input, InputError};
-use deltaline_apply::{Config, Status, Worker};
+use deltaline_apply::Config;
 use deltaline_envelope::Record;
 use deltaline_testkit::Deliveries;
 use deltaline_testkit::services::{ClickHouse, ClickHouseClient};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinHandle;
 
-use crate::TIME_LIMIT;
 use crate::measurement::Measurement;
+use crate::running::Running;
 use crate::script::Script;
 use crate::table::Table;
 
@@ -24,6 +19,8 @@ use crate::table::Table;
 const MOST_DOCUMENTS: u32 = 100_000;
 /// The most messages in one of a worker's commits.
 const BATCH: usize = 8192;
+/// The messages that a worker is handed at a time.
+const PULL: usize = 1000;
 
 /// Prints a table of its own, since it needs no MongoDB.
 pub async fn run(documents: u32) -> Result<()> {
@@ -40,14 +37,15 @@ pub async fn run(documents: u32) -> Result<()> {
     let inserts: Vec<Record> = (0..count).map(|id| document(id).map(Into::into)).collect::<Result<_>>()?;
     // A prime stride, so that a batch's keys are spread over the table.
     let scattered: Vec<_> = (0..i64::from(count)).map(|step| (step * 1_000_003 % i64::from(count)) as i32).collect();
-    let mut deltas = |n: i32| scattered.iter().map(|&id| script.set(id, doc! { "n": n }).into()).collect::<Vec<_>>();
+    let mut deltas =
+        |n: i32| scattered.iter().map(|&id| script.set(id, doc! { "n": n }).into()).collect::<Vec<Record>>();
 
-    let mut worker = Running::start(ours.url()).await?;
+    let mut worker = Running::start(ours.url(), PULL).await?;
     // The table is created outside the measurements.
     worker.apply(vec![inserts[0].clone()]).await?;
     let (inserted, warm) = (worker.apply(inserts).await?, worker.apply(deltas(1)).await?);
     worker.finish().await?;
-    let mut worker = Running::start(ours.url()).await?;
+    let mut worker = Running::start(ours.url(), PULL).await?;
     let cold = worker.apply(deltas(2)).await?;
     worker.finish().await?;
     let right = ours.client().texts("SELECT count() FROM orders WHERE JSONExtractInt(doc, 'n') = 2").await?;
@@ -105,53 +103,4 @@ fn push_string(out: &mut Vec<u8>, text: &str) {
     }
     out.push(length as u8);
     out.extend(text.as_bytes());
-}
-
-/// A worker in this process.
-struct Running {
-    batches: mpsc::UnboundedSender<Vec<Delivery>>,
-    task: JoinHandle<Result<Status, deltaline_apply::Error>>,
-}
-
-struct Channel(mpsc::UnboundedReceiver<Vec<Delivery>>);
-
-#[async_trait]
-impl Input for Channel {
-    async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
-        Ok(self.0.recv().await)
-    }
-}
-
-impl Running {
-    async fn start(url: &str) -> Result<Self> {
-        let (batches, receiver) = mpsc::unbounded_channel();
-        let worker = Worker::new(deltaline_sinks::connect(url).await?, Config::default());
-        Ok(Self { batches, task: tokio::spawn(worker.run(Channel(receiver), Default::default())) })
-    }
-
-    /// Times these messages until the last is acknowledged.
-    async fn apply(&mut self, records: Vec<Record>) -> Result<Measurement> {
-        let (events, acks) = (records.len() as u32, Arc::new(Semaphore::new(0)));
-        let mut deliveries = records.into_iter().map(|record| {
-            let acks = acks.clone();
-            Delivery { record, ack: Some(Box::new(move || acks.add_permits(1))) }
-        });
-        let started = Instant::now();
-        while deliveries.len() > 0 {
-            // If the worker has ended, the wait below says why.
-            let _ = self.batches.send(deliveries.by_ref().take(1000).collect());
-        }
-        tokio::select! {
-            acked = tokio::time::timeout(TIME_LIMIT, acks.acquire_many(events)) => drop(acked??),
-            ended = &mut self.task => anyhow::bail!("the worker ended early: {:?}", ended??),
-        }
-        Ok(Measurement { events: events.into(), elapsed: started.elapsed(), usage: None })
-    }
-
-    async fn finish(self) -> Result<()> {
-        drop(self.batches);
-        let status = self.task.await??;
-        ensure!(status.is_healthy() && status.missed == 0, "{status:?}");
-        Ok(())
-    }
 }

@@ -3,25 +3,18 @@
 //! The bare calls get ready bodies, read no reply, and run as many at a time as the worker has writers. An insert and
 //! a delta on a cold cache need an `_mget` and a `_bulk`; a delta on a warm cache needs only the `_bulk`.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use async_trait::async_trait;
 use bson::{Document, doc};
-use deltaline_apply::input::{Delivery, Input, InputError};
-use deltaline_apply::{Config, Status, Worker};
-use deltaline_envelope::{Message, Record};
+use deltaline_apply::Config;
 use deltaline_testkit::Deliveries;
 use deltaline_testkit::services::{Elasticsearch, ElasticsearchApi};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
 
-use crate::TIME_LIMIT;
 use crate::measurement::Measurement;
+use crate::running::Running;
 use crate::script::Script;
 use crate::table::Table;
 use crate::upserts::to_json;
@@ -54,7 +47,7 @@ async fn round(server: &Elasticsearch, count: u32, works: [&'static str; 3], tab
     let mut first = images[0].clone();
     first.extend(doc! { "_id": -1, "stage": 0 });
     bare(&api, std::slice::from_ref(&first), false).await?;
-    let mut worker = Running::start(indices.url()).await?;
+    let mut worker = Running::start(indices.url(), BATCH).await?;
     worker.apply(vec![script.insert(first)]).await?;
 
     for (stage, work) in (0..).zip(works) {
@@ -66,7 +59,7 @@ async fn round(server: &Elasticsearch, count: u32, works: [&'static str; 3], tab
         let (is_cold, reads) = (stage == 2, stage != 1);
         if is_cold {
             worker.finish().await?;
-            worker = Running::start(indices.url()).await?;
+            worker = Running::start(indices.url(), BATCH).await?;
         }
         // Each side starts with nothing of the other's left to refresh.
         let peer = bare(&api, &images, reads).await?;
@@ -104,51 +97,4 @@ async fn bare(api: &ElasticsearchApi, images: &[Document], reads: bool) -> Resul
     let (started, writers) = (Instant::now(), Config::default().writers.get().into());
     stream::iter(bodies).map(send).buffer_unordered(writers).try_collect::<()>().await?;
     Ok(Measurement { events: images.len() as u64, elapsed: started.elapsed(), usage: None })
-}
-
-/// A worker in this process.
-struct Running {
-    batches: mpsc::UnboundedSender<Vec<Delivery>>,
-    task: JoinHandle<Result<Status, deltaline_apply::Error>>,
-}
-
-struct Channel(mpsc::UnboundedReceiver<Vec<Delivery>>);
-
-#[async_trait]
-impl Input for Channel {
-    async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
-        Ok(self.0.recv().await)
-    }
-}
-
-impl Running {
-    async fn start(url: &str) -> Result<Self> {
-        let worker = Worker::new(deltaline_sinks::connect(url).await?, Config::default());
-        let (batches, receiver) = mpsc::unbounded_channel();
-        Ok(Self { batches, task: tokio::spawn(worker.run(Channel(receiver), CancellationToken::new())) })
-    }
-
-    /// The time from the first message to the last acknowledgement.
-    async fn apply(&mut self, messages: Vec<Message>) -> Result<Measurement> {
-        let (count, acks) = (messages.len() as u32, Arc::new(Semaphore::new(0)));
-        let delivery = |message: &Message| {
-            let acks = acks.clone();
-            Delivery { record: Record::from(message.clone()), ack: Some(Box::new(move || acks.add_permits(1))) }
-        };
-        let batches: Vec<_> = messages.chunks(BATCH).map(|batch| batch.iter().map(delivery).collect()).collect();
-        let started = Instant::now();
-        batches.into_iter().for_each(|batch| _ = self.batches.send(batch));
-        tokio::select! {
-            acked = tokio::time::timeout(TIME_LIMIT, acks.acquire_many(count)) => drop(acked??),
-            ended = &mut self.task => anyhow::bail!("the worker ended early: {ended:?}"),
-        }
-        Ok(Measurement { events: count.into(), elapsed: started.elapsed(), usage: None })
-    }
-
-    async fn finish(self) -> Result<()> {
-        drop(self.batches);
-        let status = self.task.await??;
-        ensure!(status.missed + status.dead_letters == 0, "{status:?}");
-        Ok(())
-    }
 }

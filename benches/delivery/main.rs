@@ -13,6 +13,7 @@ mod inbox;
 mod measurement;
 mod memory;
 mod records;
+mod running;
 #[path = "../../tests/it/rig/script.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod script;
