@@ -61,7 +61,7 @@ async fn check_digits_and_dots(pipeline: Pipeline, reports_dots: bool) -> Result
 
 #[tokio::test]
 async fn names_with_digits_or_dots_are_applied_exactly() -> Result<()> {
-    check_digits_and_dots(Pipeline::new().await?, true).await
+    check_digits_and_dots(Pipeline::from_release((6, 1)).await?, true).await
 }
 
 #[tokio::test]
@@ -72,7 +72,7 @@ async fn on_mongodb_5_an_ambiguous_name_is_fetched_and_not_guessed() -> Result<(
 
 #[tokio::test]
 async fn a_dotted_name_and_its_nested_twin_can_change_in_one_update() -> Result<()> {
-    let (pipeline, long) = (Pipeline::new().await?, "y".repeat(100));
+    let (pipeline, long) = (Pipeline::from_release((6, 1)).await?, "y".repeat(100));
     let inner = |n: i32| doc! { "c": n, "long": &long };
     let store = begin(&pipeline, doc! { "a": { "b": inner(0), "long": &long }, "a.b": inner(0) }).await?;
     let unset = doc! { "$replaceWith": { "$unsetField": { "input": "$$ROOT", "field": "a.b" } } };

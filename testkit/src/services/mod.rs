@@ -13,7 +13,7 @@ mod container;
 #[cfg(feature = "elasticsearch")]
 mod elasticsearch;
 #[cfg(feature = "mongodb")]
-mod mongodb;
+pub(crate) mod mongodb;
 #[cfg(feature = "servers")]
 mod origin;
 mod port;

@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::values::key;
 use super::writes::{Write, Writes};
+use crate::services::mongodb::release;
 use crate::{Error, Result};
 
 /// BadValue, TypeMismatch, PathNotViable and DuplicateKey: the write does not fit what earlier ones left.
@@ -24,11 +25,14 @@ const ELECTIONS: [i32; 7] = [91, 189, 10107, 11600, 11602, 13435, 13436];
 ///
 /// It inserts, replaces, deletes and re-inserts, alone, in bulk and in transactions, with `_id`s of mixed types and
 /// values of every BSON type. Its updates yield every shape of delta. It rides out elections.
+///
+/// It updates fields whose names hold dots only from MongoDB 6.1, since older servers describe that ambiguously.
 #[derive(Debug)]
 pub struct RandomWriter {
     database: Database,
     writes: Writes,
     pause: Duration,
+    knows_server: bool,
     counts: WriteCounts,
 }
 
@@ -50,6 +54,7 @@ impl RandomWriter {
             database: collection.client().database(&collection.namespace().db),
             writes: Writes::new(collection.name(), seed, 100),
             pause: Duration::ZERO,
+            knows_server: false,
             counts: WriteCounts::default(),
         }
     }
@@ -79,6 +84,10 @@ impl RandomWriter {
 
     /// Makes the next `count` writes, and returns the totals so far.
     pub async fn write(&mut self, count: u64) -> Result<WriteCounts> {
+        if !self.knows_server {
+            self.writes.has_dots = release(&self.database).await? >= (6, 1);
+            self.knows_server = true;
+        }
         for _ in 0..count {
             let write = self.writes.next();
             match self.send(write).await {

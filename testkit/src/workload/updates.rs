@@ -9,8 +9,8 @@ use super::values::{element, list, optional_field, pick, value};
 /// An update document or pipeline for a document from [`values::document`](super::values::document).
 ///
 /// Earlier updates may have changed that document so that the server refuses this one.
-pub(super) fn update(rng: &mut StdRng) -> Bson {
-    match rng.random_range(0..10) {
+pub(super) fn update(rng: &mut StdRng, has_dots: bool) -> Bson {
+    match rng.random_range(0..if has_dots { 10 } else { 8 }) {
         0..4 => of_fields(rng).into(),
         4..7 => of_arrays(rng).into(),
         7 => vec![truncation(rng)].into(),

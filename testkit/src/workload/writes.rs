@@ -17,11 +17,13 @@ pub(super) struct Writes {
     collection: String,
     rng: StdRng,
     pub(super) keys: u32,
+    /// Whether updates may change fields whose names hold dots.
+    pub(super) has_dots: bool,
 }
 
 impl Writes {
     pub(super) fn new(collection: &str, seed: u64, keys: u32) -> Self {
-        Self { collection: collection.into(), rng: StdRng::seed_from_u64(seed), keys }
+        Self { collection: collection.into(), rng: StdRng::seed_from_u64(seed), keys, has_dots: true }
     }
 
     pub(super) fn next(&mut self) -> Write {
@@ -74,7 +76,7 @@ impl Writes {
 
     fn update(&mut self, filter: Document) -> Document {
         let multi = !filter.contains_key("_id");
-        doc! { "update": &self.collection, "updates": [{ "q": filter, "u": update(&mut self.rng), "multi": multi }] }
+        doc! { "update": &self.collection, "updates": [{ "q": filter, "u": update(&mut self.rng, self.has_dots), "multi": multi }] }
     }
 
     fn delete(&self, filter: Document) -> Document {

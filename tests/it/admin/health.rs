@@ -139,7 +139,7 @@ async fn only_a_blocked_main_task_fails_liveness() -> Result<()> {
 
 #[tokio::test]
 async fn pre_images_that_are_turned_off_fail_readiness_with_the_command_that_turns_them_on() -> Result<()> {
-    let pipeline = Pipeline::new().await?;
+    let pipeline = Pipeline::from_release((6, 0)).await?;
     let record = async |enabled: bool| {
         let command = doc! { "collMod": "orders", "changeStreamPreAndPostImages": { "enabled": enabled } };
         pipeline.source.handle().run_command(command).await

@@ -69,7 +69,7 @@ async fn a_new_filter_removes_rows_even_if_nothing_has_been_written_since_the_la
 
 #[tokio::test]
 async fn with_images_a_document_that_enters_the_filter_is_inserted_and_one_that_leaves_is_deleted() -> Result<()> {
-    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    let (pipeline, store) = (Pipeline::from_release((6, 0)).await?, Store::sqlite()?);
     let (mut config, filter) = (pipeline.config(&["orders"]), r#"{"n": {"$in": [1, 2]}}"#);
     config.filter = Some(filter.parse()?);
     pipeline.produce("-").with(["--filter", filter]).fails_with(&["needs images", r#"collMod: "orders""#]).await?;

@@ -21,7 +21,7 @@ async fn each_capture_mode_sends_its_images() -> Result<()> {
         (true, After::Lookup, json!([[0, 2], [1, 2], [null, 0], [0, null]])),
     ];
     for (before, after, expected) in cases {
-        let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+        let (pipeline, store) = (Pipeline::from_release((6, 0)).await?, Store::sqlite()?);
         record_images(&pipeline, true).await?;
         pipeline.insert([1]).await?;
         let mut config = pipeline.config(&["orders"]);
@@ -44,7 +44,7 @@ async fn each_capture_mode_sends_its_images() -> Result<()> {
 
 #[tokio::test]
 async fn missing_pre_images_fail_health_with_the_command_until_it_has_been_run() -> Result<()> {
-    let (pipeline, tap) = (Pipeline::new().await?, Tap::default());
+    let (pipeline, tap) = (Pipeline::from_release((6, 0)).await?, Tap::default());
     let (mut config, orders) = (pipeline.config(&["orders"]), name(&pipeline, "orders"));
     config.images.before = true;
     let (mut producer, _) = start(&pipeline, &config, &tap).await?;
@@ -69,7 +69,7 @@ async fn missing_pre_images_fail_health_with_the_command_until_it_has_been_run()
 
 #[tokio::test]
 async fn an_event_that_its_images_make_too_large_is_joined_and_no_checkpoint_rests_inside_it() -> Result<()> {
-    let (pipeline, store, tap) = (Pipeline::new().await?, Store::sqlite()?, Tap::accepting(0));
+    let (pipeline, store, tap) = (Pipeline::from_release((6, 0)).await?, Store::sqlite()?, Tap::accepting(0));
     record_images(&pipeline, true).await?;
     pipeline.orders.insert_one(doc! { "_id": 1, "text": "a".repeat(9_000_000) }).await?;
     let mut config = pipeline.config(&["orders"]);

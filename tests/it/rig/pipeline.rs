@@ -9,6 +9,7 @@ use deltaline_producer::output::Output;
 use deltaline_producer::{Config, Producer, Source, Status};
 use deltaline_testkit::{MongoCluster, MongoDatabase, MongoDb, Scratch};
 use mongodb::Collection;
+use tokio::sync::OnceCell;
 
 use super::{Deltaline, Result, Running, Store, Tap};
 
@@ -23,6 +24,16 @@ impl Pipeline {
     /// On the shared server.
     pub async fn new() -> Result<Self> {
         Self::over(MongoDb::shared().await?.database().await?).await
+    }
+
+    /// On the shared server if it has at least this release, and otherwise on a current one.
+    pub async fn from_release(oldest: (i32, i32)) -> Result<Self> {
+        static CURRENT: OnceCell<MongoCluster> = OnceCell::const_new();
+        let shared = MongoDb::shared().await?.database().await?;
+        if shared.release().await? >= oldest {
+            return Self::over(shared).await;
+        }
+        Self::on(CURRENT.get_or_try_init(|| MongoCluster::options().start()).await?).await
     }
 
     pub async fn on(cluster: &MongoCluster) -> Result<Self> {

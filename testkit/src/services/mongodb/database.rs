@@ -14,6 +14,12 @@ pub struct MongoDatabase {
     removal: Option<Removal>,
 }
 
+pub(crate) async fn release(database: &Database) -> Result<(i32, i32)> {
+    let info = database.run_command(doc! { "buildInfo": 1 }).await?;
+    let number = |at: usize| info.get_array("versionArray").ok()?.get(at)?.as_i32();
+    number(0).zip(number(1)).ok_or_else(|| Error::Unexpected("MongoDB did not give its version".into()))
+}
+
 impl MongoDatabase {
     pub(super) async fn new(url: &str) -> Result<Self> {
         let database = Client::with_uri_str(url).await?.database(&unique_name());
@@ -66,6 +72,11 @@ impl MongoDatabase {
     /// The driver's handle on the database.
     pub fn handle(&self) -> &Database {
         &self.database
+    }
+
+    /// The first two numbers of the server's version.
+    pub async fn release(&self) -> Result<(i32, i32)> {
+        release(&self.database).await
     }
 
     /// Creates an empty collection. On a sharded cluster it is spread over the shards by the hash of `_id`.

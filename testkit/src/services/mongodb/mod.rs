@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 
 pub use self::cluster::MongoCluster;
 pub use self::database::MongoDatabase;
+pub(crate) use self::database::release;
 pub use self::options::{MongoClusterOptions, MongoVersion};
 use super::Service;
 use super::origin::{LocalProgram, Origin};
