@@ -179,6 +179,10 @@ impl<C: Consumer> Play<'_, C> {
                 self.deliver(step.worker, again, None, true).await?;
             }
             if !is_clean_run {
+                // After duplicates the old state is the expected one, so a state that lags would pass at once.
+                if step.events.iter().all(|event| event.role != Role::First) {
+                    tokio::time::sleep(self.court.settle).await;
+                }
                 self.observe(&step.after, None).await?;
             }
         }
@@ -197,10 +201,8 @@ impl<C: Consumer> Play<'_, C> {
             }
         }
         self.judge.allow_change();
-        if is_clean_run {
-            // There is nothing to compare it with, so only time can tell that it has settled.
-            tokio::time::sleep(self.court.settle).await;
-        }
+        // Only time can tell that nothing more is about to show.
+        tokio::time::sleep(self.court.settle).await;
         self.observe(&plan.end, clean).await
     }
 
