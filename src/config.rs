@@ -106,10 +106,7 @@ fn read(path: &Path, keys: &BTreeMap<String, bool>) -> anyhow::Result<File> {
     })?;
     let (mut file, mut seen) = (File::default(), BTreeSet::new());
     for (written, value) in table {
-        let key = written.to_lowercase().replace('-', "_");
-        if !seen.insert(key.clone()) {
-            bail!("the key `{key}` is given twice");
-        }
+        let key = first_use(&written, &mut seen)?;
         match (keys.get(&key), value) {
             (None, Value::Table(tables)) if key == TABLES => file.tables = table_configs(tables)?,
             (None, _) => bail!("unknown key `{}`; {}", shown(&written), hint(&key, keys)),
@@ -118,6 +115,15 @@ fn read(path: &Path, keys: &BTreeMap<String, bool>) -> anyhow::Result<File> {
         }
     }
     Ok(file)
+}
+
+/// A key in its usual spelling, unless it has been seen in any.
+fn first_use(written: &str, seen: &mut BTreeSet<String>) -> anyhow::Result<String> {
+    let key = written.to_lowercase().replace('-', "_");
+    if !seen.insert(key.clone()) {
+        bail!("the key `{}` is given twice", shown(&key));
+    }
+    Ok(key)
 }
 
 /// One value counts as a list of one.
@@ -147,13 +153,13 @@ fn table_configs(tables: toml::Table) -> anyhow::Result<Tables> {
 }
 
 fn table_config(settings: toml::Table) -> anyhow::Result<TableConfig> {
-    let mut config = TableConfig::default();
+    let (mut config, mut seen) = (TableConfig::default(), BTreeSet::new());
     for (key, value) in settings {
-        match (key.to_lowercase().as_str(), value) {
+        match (first_use(&key, &mut seen)?.as_str(), value) {
             ("name", Value::String(name)) => config.name = Some(name),
             ("schema", Value::String(schema)) => config.schema = Some(schema),
             ("existing", Value::Boolean(existing)) => config.existing = existing,
-            ("soft_deletes" | "soft-deletes", Value::Boolean(soft)) => config.soft_deletes = soft,
+            ("soft_deletes", Value::Boolean(soft)) => config.soft_deletes = soft,
             ("exclude", paths) => config.exclude = list(&key, paths)?,
             ("mask", paths) => config.mask = list(&key, paths)?,
             ("columns", Value::Table(columns)) => {

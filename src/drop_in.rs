@@ -59,7 +59,13 @@ pub fn settings(matches: &ArgMatches) -> anyhow::Result<Settings> {
         Setting::Seconds(seconds) => vec![seconds.to_string()],
         Setting::On => vec!["true".into()],
     };
-    // `snapshot` learns from the state where the producer listens, which is not the address that it binds.
-    let settings = translation.settings.into_iter().filter(|(key, _)| command != Some("snapshot") || *key == "state");
-    Ok(settings.map(|(key, setting)| (key.into(), texts(setting))).collect())
+    let mut settings: Settings = translation.settings.into_iter().map(|(key, it)| (key.into(), texts(it))).collect();
+    if command == Some("snapshot") {
+        settings.retain(|key, _| key == "state" || key == "admin");
+        // A state folder says where the producer really listens. This is for a bucket, which does not.
+        for address in settings.get_mut("admin").into_iter().flatten().filter(|it| !it.starts_with("auto:")) {
+            address.insert_str(0, "auto:");
+        }
+    }
+    Ok(settings)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use deltaline_envelope::{ColumnSpec, ColumnType, Hide, Namespace, Options, Origin, Redaction};
 
+use crate::Error;
 use crate::sink::Table;
 use crate::verify::Schedule;
 
@@ -27,7 +28,7 @@ pub struct Config {
     pub adopt: Vec<Origin>,
     /// How many batches are written at once. Each writer has lanes of its own.
     pub writers: NonZeroU8,
-    /// The bound on cached bases.
+    /// The bound on cached bases. A sink whose bases cannot be cached gets larger batches for it.
     pub cache_bytes: u64,
     /// The bound on messages that are received and not yet committed. One larger message goes alone.
     pub queue_bytes: NonZeroU32,
@@ -115,6 +116,19 @@ impl Config {
         };
         let named = Table::named(name.as_deref().unwrap_or(namespace.collection()));
         Table { schema: schema.clone(), may_exist: *existing, ..named }
+    }
+
+    /// Fails if a collection has no settings while a name that differs only in letter case has. They may hide fields.
+    pub fn check_case(&self, namespace: &Namespace) -> Result<(), Error> {
+        let is_alike = |other: &&Namespace| other.as_str().to_lowercase() == namespace.as_str().to_lowercase();
+        let Some(other) = self.tables.keys().find(is_alike).filter(|_| !self.tables.contains_key(namespace)) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "the section [tables.\"{other}\"] differs from its name in letter case; correct that, or give it a section \
+             of its own"
+        );
+        Err(Error::Settings { namespace: namespace.clone(), problem })
     }
 
     pub(crate) fn decoding(&self, details: bool) -> Options {

@@ -6,9 +6,11 @@ use deltaline_envelope::{Decoder, Document, Namespace, Options, Redaction};
 use tokio::sync::Notify;
 
 use crate::handler::Reactor;
+use crate::route::Backlog;
 use crate::shaping::Shaping;
 use crate::sink::Table;
 use crate::store::Store;
+use crate::write::Allotment;
 use crate::{Config, Source};
 
 /// Gives what a plain query shows of a whole document, or `None` to show nothing.
@@ -17,6 +19,8 @@ pub(crate) type Reshape = dyn Fn(&Namespace, &Document) -> Option<Document> + Se
 pub(crate) struct Context {
     pub(crate) store: Store,
     pub(crate) config: Config,
+    pub(crate) allotment: Allotment,
+    pub(crate) backlog: Backlog,
     pub(crate) decoding: Arc<Options>,
     pub(crate) source: Option<Box<dyn Source>>,
     /// Set if changes go to handlers. The sink then holds only their bases.

@@ -1,6 +1,6 @@
 //! Checks what a worker's settings make of some collections, and what the sink remembers of them. It changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltaline_envelope::{Advice, Namespace, Origin};
@@ -17,7 +17,15 @@ pub fn tables<'a>(config: &Config, collections: impl IntoIterator<Item = &'a Nam
     let checks = config.tables.iter().map(|(namespace, table)| Shaping::check(namespace, table));
     let mut advice: Vec<_> = checks.filter_map(Result::err).map(Advice::of_error).collect();
     let mut tables = BTreeMap::<_, (&Namespace, Table)>::new();
+    let collections = BTreeSet::from_iter(collections);
+    for unused in config.tables.keys().filter(|it| !collections.is_empty() && !collections.contains(it)) {
+        advice.push(Advice::warning(
+            format!("the section [tables.\"{unused}\"] is for none of these collections"),
+            "check its name",
+        ));
+    }
     for namespace in collections.into_iter().filter(|it| config.tables.get(it).is_none_or(|table| !table.ignore)) {
+        advice.extend(config.check_case(namespace).err().map(Advice::of_error));
         let table = config.table(namespace);
         if let Some((owner, table)) = tables.insert(table.full_name(), (namespace, table)) {
             let (table, owner, newcomer) = (table.name, owner.clone(), namespace.clone());

@@ -55,9 +55,10 @@ pub enum Error {
     #[error("--source is another cluster than the one that the changes of {0} come from; give the producer's source")]
     WrongSource(Namespace),
     #[error(
-        "the producer of {0} has a filter, and --source would bring in what that leaves out; give the same --filter here"
+        "the producer of {0} leaves out other documents or fields than --source would here; give the same --filter, \
+         --exclude-field and --rename-field as it has. After a --pipeline, only a snapshot can mend rows"
     )]
-    Omissions(Namespace),
+    Omission(Namespace),
     #[error("{0}")]
     Source(String),
     #[error(

@@ -203,7 +203,7 @@ impl LaneState {
         match (self.run(header.id.run), header.predecessor) {
             (Some(run), _) if header.id.number <= run.last.number => Place::Duplicate,
             (Some(run), _) if header.id.number == run.last.number + 1 => Place::Next,
-            (None, Some(Predecessor::Start(_))) => Place::Next,
+            (None, Some(Predecessor::Start(_) | Predecessor::Join(_))) => Place::Next,
             (None, Some(Predecessor::Message(before))) if self.covers(before) => Place::Next,
             _ if self.repaired >= Some(header.since.unwrap_or(header.position)) => Place::Next,
             _ => Place::AfterGap,
@@ -265,13 +265,20 @@ impl LaneState {
                     self.runs.push(before);
                 }
             }
-            Some(Predecessor::Start(start)) if start >= self.floor && start > self.sweep_below => {
+            Some(first @ (Predecessor::Start(start) | Predecessor::Join(start)))
+                if start >= self.floor && start > self.sweep_below =>
+            {
                 let lost_history =
                     start > self.floor && self.runs.len() + self.stock_runs.len() > 0 || self.condition.is_broken();
-                self.condition = if lost_history { Condition::Refilling } else { Condition::Filling };
+                self.condition = match (first, lost_history) {
+                    (Predecessor::Start(_), true) => Condition::Refilling,
+                    (Predecessor::Start(_), false) => Condition::Filling,
+                    (_, true) => Condition::Broken,
+                    (_, false) => Condition::Whole,
+                };
                 self.floor = start;
             }
-            Some(Predecessor::Start(_)) | None => {}
+            Some(Predecessor::Start(_) | Predecessor::Join(_)) | None => {}
         }
         Run { last: header.id, position: header.position, lost_through, parts: 0 }
     }

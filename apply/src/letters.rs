@@ -128,12 +128,12 @@ impl Errand {
                 }
                 Decoded::Truncate(..) | Decoded::Notice(_) => return Err(keep("it is no change of a row; drop it")),
             };
-        let Reading { change, damage } = reading;
+        let Reading { change, damage, .. } = reading;
         if let Some(damage) = damage {
             return Err(keep(format!("{damage}; for MongoDB, give --source")));
         }
         let (id, before) = (change.id.clone(), self.judged());
-        self.writers.write([Item::of_upkeep(&target, epoch, change)]);
+        self.writers.write(&target, [Item::of_upkeep(&target, epoch, change)]);
         self.writers.flush().await;
         self.check(&target, id, before).await
     }

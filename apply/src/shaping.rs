@@ -79,7 +79,7 @@ impl Shaping {
         if !self.soft_deletes || row.doc.is_some() {
             return;
         }
-        let earlier = || replaces.and_then(|row| row.doc.clone().zip(row.deleted_ms()));
+        let earlier = || replaces.and_then(|row| row.unshaped().cloned().zip(row.deleted_ms()));
         let at = |stamp: Stamp| match stamp.stock {
             Some(stock) if stock.source_ms > 0 => stock.source_ms,
             Some(_) => std::time::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_millis() as i64),
@@ -96,14 +96,15 @@ impl Shaping {
         let doc = row.doc.as_ref().filter(|_| self.soft_deletes || self.has_paths())?;
         let mut values: BTreeMap<String, Box<RawValue>> =
             if table.key.is_empty() { BTreeMap::new() } else { doc.parse().ok()? };
-        for Column { name, kind, .. } in &table.columns {
+        for column @ Column { name, kind, .. } in &table.columns {
             // The sink's type counts, since the user may have made the column.
             let cell = match self.paths.get(name) {
-                Some(column) if table.key.is_empty() => kind.cell(doc, &column.path),
+                Some(PathColumn { path, .. }) if table.key.is_empty() => kind.cell(doc, path),
                 _ if name == DELETED_AT => Cell::Value(row.deleted_ms().map_or("null".into(), iso_date)),
                 _ => continue,
             };
             match cell {
+                Cell::Value(json) if !column.holds_year_of(&json) => *misfits += 1,
                 Cell::Value(json) => values.extend(RawValue::from_string(json).ok().map(|json| (name.clone(), json))),
                 Cell::Null => {}
                 Cell::Misfit => *misfits += 1,

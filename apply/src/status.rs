@@ -116,6 +116,12 @@ impl Status {
         self.tables.entry(namespace.clone()).or_default()
     }
 
+    pub(crate) fn add_breaks(&mut self, namespace: &Namespace, lanes: i64) {
+        let table = self.table(namespace);
+        table.broken_lanes = table.broken_lanes.saturating_add_signed(lanes);
+        self.broken_lanes = self.tables.values().map(|table| table.broken_lanes).sum();
+    }
+
     /// Counts a commit that has just been made.
     pub(crate) fn add(&mut self, namespace: &Namespace, tally: &Tally) {
         self.applied += tally.applied;

@@ -15,11 +15,11 @@ use crate::context::Context;
 use crate::handler::{Handlers, Inbox, Reactor};
 use crate::input::Input;
 use crate::lane::{Condition, LaneState};
-use crate::route::Router;
+use crate::route::{Backlog, Router};
 use crate::shaping::Shaping;
 use crate::store::Store;
 use crate::upkeep::Upkeep;
-use crate::write::Writers;
+use crate::write::{Allotment, Writers};
 use crate::{Config, Error, Monitor, Sink, Source, Status};
 
 /// Applies an input to a sink, or gives it to handlers. Any number of workers may share both.
@@ -40,8 +40,11 @@ impl Worker {
 
     fn over(sink: Arc<dyn Sink>, reactor: Option<Box<dyn Reactor>>, config: Config) -> Self {
         let (store, decoding) = (Store::new(sink), Arc::new(config.decoding(reactor.is_some())));
+        let allotment = Allotment::of(&config, store.is_conditional());
         Self(Context {
             store,
+            allotment,
+            backlog: Backlog::new(allotment.queue_bytes),
             config,
             decoding,
             source: None,
@@ -112,6 +115,7 @@ impl Worker {
                 "verifying needs a sink and a source; give --source, or leave out --verify-every".into(),
             ));
         }
+        input.fit_to(self.0.allotment.queue_bytes.get());
         let context = Arc::new(Context { redelivers: input.redelivers(), ..self.0 });
         let mut tasks = JoinSet::new();
         let writers = Writers::start(&context, &mut tasks);

@@ -9,7 +9,7 @@ use crate::json::plain::push_list;
 use crate::json::{push_escaped, push_integer, push_string, written};
 use crate::key::{id_of, push_key};
 use crate::reshape::Reshaper;
-use crate::{FieldEdit, Id, Key, Lane, Namespace, Position};
+use crate::{FieldEdit, Id, Key, Lane, Namespace, Omission, Position};
 
 /// A change or a snapshot read, borrowed from a server's reply.
 #[derive(Clone, Copy)]
@@ -113,6 +113,8 @@ pub struct Style {
     pub edits: Vec<FieldEdit>,
     /// The values of `op` that are not to be sent.
     pub skipped: Vec<u8>,
+    /// What the producer leaves out, for records that have no header to say it.
+    pub omission: Omission,
 }
 
 impl Operation<'_> {
@@ -137,6 +139,7 @@ pub struct Encoder {
     exact_paths: bool,
     verbatim: bool,
     skipped: Vec<u8>,
+    omission: Omission,
     reshaper: Reshaper,
     key: Vec<u8>,
     /// Holds JSON that goes into the envelope as a string.
@@ -158,6 +161,7 @@ impl Encoder {
             exact_paths,
             verbatim: false,
             skipped: Vec::new(),
+            omission: Omission::default(),
             reshaper: Reshaper::default(),
             key: Vec::new(),
             scratch: Vec::new(),
@@ -166,8 +170,8 @@ impl Encoder {
 
     /// The same encoder, in another style.
     #[must_use]
-    pub fn styled(self, Style { verbatim, edits, skipped }: Style) -> Self {
-        Self { verbatim, skipped, reshaper: Reshaper { edits, clash: None }, ..self }
+    pub fn styled(self, Style { verbatim, edits, skipped, omission }: Style) -> Self {
+        Self { verbatim, skipped, omission, reshaper: Reshaper { edits, clash: None }, ..self }
     }
 
     /// Whether its [`Style`] says that this event is not to be sent.
@@ -234,6 +238,7 @@ impl Encoder {
         if let Some(shard_key) = event.shard_key {
             self.shard_key(shard_key, out)?;
         }
+        self.omission.write(br#","omission":""#, b"\"", out);
         out.extend_from_slice(br#"},"op":""#);
         out.push(event.operation.letter());
         out.extend_from_slice(br#"","ts_ms":"#);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::json::push_integer;
 use crate::text::{cut, pieces};
-use crate::{Lane, Namespace, Position};
+use crate::{Lane, Namespace, Origin, Position};
 
 const FORMAT: u32 = 1;
 
@@ -41,6 +41,8 @@ pub enum Predecessor {
     Message(MessageId),
     /// Nothing: the stream starts at this position, and a snapshot brings what is older.
     Start(Position),
+    /// Nothing: the stream starts at this position, and no snapshot follows.
+    Join(Position),
 }
 
 /// What a message carries.
@@ -62,63 +64,6 @@ pub enum Kind {
     },
     /// Nothing but its number.
     Heartbeat,
-}
-
-/// A fingerprint of where a collection lives, which keeps two clusters from being mistaken for one, and of what its
-/// reader leaves out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
-    collection: u32,
-    cluster: Option<u32>,
-    omission: Option<u32>,
-}
-
-impl Origin {
-    /// The fingerprint of a collection's UUID and, if the user may read it, of its replica set's id.
-    pub fn new(collection_uuid: &[u8], cluster_id: Option<&[u8]>) -> Self {
-        let hash = |bytes| xxhash_rust::xxh3::xxh3_64(bytes) as u32;
-        Self { collection: hash(collection_uuid), cluster: cluster_id.map(hash), omission: None }
-    }
-
-    /// The same collection, read without the documents that these rules leave out. They may be none.
-    pub fn omitting(self, rules: &[u8]) -> Self {
-        Self { omission: (!rules.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(rules) as u32), ..self }
-    }
-
-    /// Whether both leave the same out.
-    pub fn omits_as(self, other: Self) -> bool {
-        self.omission == other.omission
-    }
-
-    /// Whether a read of this could bring in something that `producer` leaves out.
-    pub fn may_show_more_than(self, producer: Self) -> bool {
-        producer.omission.is_some() && !self.omits_as(producer)
-    }
-
-    /// Whether it holds the cluster's id.
-    pub fn names_cluster(self) -> bool {
-        self.cluster.is_some()
-    }
-
-    /// Whether both are known to be on one cluster, so that their positions can be compared.
-    pub fn same_cluster(self, other: Self) -> bool {
-        match (self.cluster, other.cluster) {
-            (Some(one), Some(other)) => one == other,
-            _ => self.collection == other.collection,
-        }
-    }
-
-    fn write(self, out: &mut Vec<u8>) {
-        push_hex(out, &self.collection.to_be_bytes());
-        if let Some(cluster) = self.cluster {
-            out.push(b'.');
-            push_hex(out, &cluster.to_be_bytes());
-        }
-        if let Some(omission) = self.omission {
-            out.push(b'-');
-            push_hex(out, &omission.to_be_bytes());
-        }
-    }
 }
 
 /// The two attributes of a Pub/Sub message, or headers of a line in a file.
@@ -183,6 +128,7 @@ impl Header {
         match self.predecessor {
             Some(Predecessor::Message(id)) => out.extend(format!(" after={id}").bytes()),
             Some(Predecessor::Start(position)) => out.extend(format!(" start={position}").bytes()),
+            Some(Predecessor::Join(position)) => out.extend(format!(" join={position}").bytes()),
             None => {}
         }
         match self.kind {
@@ -211,6 +157,7 @@ impl Header {
                 "since" => since = Some(value.parse()?),
                 "after" => predecessor = Some(Predecessor::Message(value.parse()?)),
                 "start" => predecessor = Some(Predecessor::Start(value.parse()?)),
+                "join" => predecessor = Some(Predecessor::Join(value.parse()?)),
                 "part" => kind = parse_part(value).ok_or(HeaderError::Malformed("part"))?,
                 "marker" => kind = Kind::Marker { began: value.parse()? },
                 "heartbeat" => kind = Kind::Heartbeat,
@@ -278,31 +225,7 @@ impl FromStr for MessageId {
     }
 }
 
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = Vec::new();
-        self.write(&mut text);
-        f.write_str(&String::from_utf8_lossy(&text))
-    }
-}
-
-impl FromStr for Origin {
-    type Err = HeaderError;
-
-    fn from_str(text: &str) -> Result<Self, HeaderError> {
-        let hash = |text| u32::from_str_radix(text, 16).map_err(|_| HeaderError::Malformed("origin"));
-        let split = |text, separator| match cut(text, separator) {
-            Some((first, second)) => hash(second).map(|second| (first, Some(second))),
-            None => Ok((text, None)),
-        };
-        let (place, omission) = split(text, b'-')?;
-        let (collection, cluster) = split(place, b'.')?;
-        Ok(Self { collection: hash(collection)?, cluster, omission })
-    }
-}
-
 crate::serde_as_text!(MessageId);
-crate::serde_as_text!(Origin);
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,7 @@
 //! The identity of a row: text that is one-to-one with MongoDB's `_id`, and is the plain value wherever it can be.
 
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
+use compact_str::CompactString;
 use sha2::{Digest, Sha256};
 
 use crate::decimal::Decimal;
@@ -20,7 +19,7 @@ const MAX_BYTES: usize = 2048;
 /// An ObjectId is its hex. A string is its text, unless that would read as some other id; then it is quoted. Anything
 /// else is JSON in one canonical spelling, so that `1`, `Long(1)` and `1.0` are all `1`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(Arc<str>);
+pub struct Id(CompactString);
 
 impl Id {
     /// An id as a sink stored it.

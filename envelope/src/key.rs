@@ -1,10 +1,10 @@
 //! A document's key as the source has it.
 
 use std::fmt;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bson::{Bson, spec::BinarySubtype};
+use compact_str::CompactString;
 
 use crate::bson::extended::{Flavour, Writer};
 use crate::bson::{Doc, Element, Malformed};
@@ -15,9 +15,12 @@ use crate::{DecodeError, Id};
 /// MongoDB's `documentKey` in Extended JSON, such as `{"_id": 7}`. Unlike an [`Id`], it can be turned back into BSON.
 /// For a SQL row it is an object of the key's columns.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Key(Arc<str>);
+pub struct Key(CompactString);
 
 impl Key {
+    /// Stands where no key is known or needed.
+    pub const NONE: Self = Self(CompactString::const_new("{}"));
+
     pub(crate) const PREFIX: &str = r#"{"_id": "#;
 
     /// A key as an envelope or a sink holds it.

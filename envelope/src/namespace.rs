@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+
+use compact_str::CompactString;
 
 use crate::text::cut;
 
 /// A database and a collection, written `DB.COLL`, or a schema and a table. The second name may hold further dots.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Namespace {
-    text: Arc<str>,
+    text: CompactString,
     dot: usize,
 }
 

@@ -128,8 +128,8 @@ impl Position {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (epoch, text) = cut(text, b':').unwrap_or(("0", text));
         let (seconds, text) = cut(text, b'.')?;
+        let (epoch, seconds) = cut(seconds, b':').unwrap_or(("0", seconds));
         let (increment, index) = cut(text, b'.')?;
         let time = ClusterTime { seconds: seconds.parse().ok()?, increment: increment.parse().ok()? };
         let index = if index == "max" { u64::MAX } else { index.parse().ok()? };

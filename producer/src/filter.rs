@@ -7,7 +7,6 @@
 use std::str::FromStr;
 
 use bson::{Bson, Document, bson, doc};
-use deltaline_envelope::Origin;
 
 use crate::{Query, SettingError};
 
@@ -36,11 +35,6 @@ impl Filter {
     pub(crate) fn of(&self, document: &str) -> Bson {
         bson!({ "$let": { "vars": { "it": document }, "in": &self.expression } })
     }
-}
-
-/// Has an origin say that only the documents that match this query are read.
-pub(crate) fn through(origin: Origin, query: Option<&Document>) -> Origin {
-    origin.omitting(&query.and_then(|query| query.to_vec().ok()).unwrap_or_default())
 }
 
 impl FromStr for Filter {

@@ -22,6 +22,7 @@ mod error;
 mod filter;
 pub mod format;
 mod monitor;
+mod omission;
 pub mod output;
 mod producer;
 mod query;

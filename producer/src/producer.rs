@@ -58,11 +58,11 @@ impl Producer {
         self.start.continued.get(namespace).map_or_else(Vec::new, |state| state.lanes.clone().into_iter().collect())
     }
 
-    /// Forgets a collection's progress, so that it starts with a new snapshot. One that does not exist goes on.
-    pub fn start_over(&mut self, namespace: &Namespace) {
-        if self.start.found.contains_key(namespace) {
-            self.start.continued.remove(namespace);
-        }
+    /// Forgets a collection's progress, so that it starts with a new snapshot. Says whether it will: one that does not exist,
+    /// or that gets no snapshot, goes on.
+    pub fn start_over(&mut self, namespace: &Namespace) -> bool {
+        let can_be_read = self.start.found.contains_key(namespace) && self.config.snapshots_at_start(namespace);
+        can_be_read && self.start.continued.remove(namespace).is_some()
     }
 
     /// The collections that it captures from the start.

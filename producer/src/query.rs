@@ -29,10 +29,12 @@ impl Query {
         if self == other {
             return self.clone();
         }
-        Self {
-            text: format!(r#"{{"$or":[{},{}]}}"#, self.text, other.text),
-            document: bson::doc! { "$or": [&self.document, &other.document] },
-        }
+        // Each level of nesting counts against the limits of MongoDB and of the checkpoint's reader.
+        let either = self.document.get_array("$or").ok().filter(|_| self.document.len() == 1);
+        let listed = self.text.strip_prefix(r#"{"$or":["#).and_then(|text| text.strip_suffix("]}"));
+        let (text, mut filters) = listed.zip(either.cloned()).unwrap_or((&self.text, vec![(&self.document).into()]));
+        filters.push((&other.document).into());
+        Self { text: format!(r#"{{"$or":[{text},{}]}}"#, other.text), document: bson::doc! { "$or": filters } }
     }
 }
 
@@ -40,7 +42,8 @@ impl FromStr for Query {
     type Err = SettingError;
 
     fn from_str(text: &str) -> Result<Self, SettingError> {
-        Ok(Self { document: json(text, r#"a JSON object, such as {"status": "open"}"#)?, text: text.into() })
+        let document = json(text, r#"a JSON object, such as {"status": "open"}"#)?;
+        check_names(&document).map(|()| Self { document, text: text.into() })
     }
 }
 
@@ -92,9 +95,13 @@ impl FromStr for Pipeline {
         let stages: Vec<Document> = json(text, r#"a JSON array of stages, such as [{"$match": {…}}]"#)?;
         match stages.iter().position(|stage| stage.len() != 1 || stage.keys().any(|it| !ALLOWED.contains(&&**it))) {
             Some(at) => Err(SettingError(format!("stage {} is not one of {}", at + 1, ALLOWED.join(", ")))),
-            None => Ok(Self(stages)),
+            None => stages.iter().try_for_each(check_names).map(|()| Self(stages)),
         }
     }
+}
+
+fn check_names(document: &Document) -> Result<(), SettingError> {
+    document.to_vec().map(drop).map_err(|_| SettingError("a name or a pattern holds NUL, which BSON cannot".into()))
 }
 
 /// The parser's own message can quote the text.
@@ -103,4 +110,23 @@ fn json<T: DeserializeOwned>(text: &str, expected: &str) -> Result<T, SettingErr
         let (line, column) = (error.line(), error.column());
         SettingError(format!("expected {expected}, with names in double quotes (line {line}, column {column})"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_alternatives_can_be_stored_and_read_again() {
+        let tenants = (0..500).map(|tenant| format!(r#"{{"tenant": {tenant}}}"#).parse::<Query>().unwrap());
+        let all = tenants.reduce(|all, next| all.or(&next)).unwrap();
+        assert_eq!(all.document.get_array("$or").unwrap().len(), 500);
+        assert_eq!(String::from(all.clone()).parse::<Query>().unwrap().document, all.document);
+    }
+
+    #[test]
+    fn what_cannot_be_sent_is_refused() {
+        assert!(r#"{"a\u0000": 1}"#.parse::<Query>().unwrap_err().0.contains("NUL"));
+        assert!(r#"[{"$match": {"a\u0000": 1}}]"#.parse::<Pipeline>().unwrap_err().0.contains("NUL"));
+    }
 }

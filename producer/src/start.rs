@@ -126,7 +126,9 @@ impl Start {
                 None => (now, Some(Snapshot::plan(source, namespace, Extent::First).await?)),
             };
             let state = Collection::new(config, origin, Some(entry.origin), Position::of_read(start), snapshot);
-            collections.insert(namespace.clone(), state);
+            // The stream would not report a drop since the listing, which lies before its start.
+            let absent = state.snapshot.is_some() && source.entry(namespace).await?.is_none();
+            collections.insert(namespace.clone(), Collection { absent, ..state });
         }
         let recoveries = stored.map(|stored| stored.recoveries.clone()).unwrap_or_default();
         Ok((Checkpoint { stream, resume, collections, recoveries }, now))

@@ -71,4 +71,6 @@ pub struct Tail {
     pub exit_when_idle: Option<Duration>,
     #[command(flatten)]
     pub selection: Selection,
+    #[command(flatten)]
+    pub fields: super::Fields,
 }

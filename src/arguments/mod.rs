@@ -60,6 +60,8 @@ pub struct Sync {
     #[command(flatten)]
     pub landing: Landing,
     #[command(flatten)]
+    pub fields: Fields,
+    #[command(flatten)]
     pub ending: Ending,
 }
 

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use deltaline_apply::input::{self, Input};
 use deltaline_apply::{Config, Scan, Sink, SourceError, Worker};
 use deltaline_envelope::{ClusterTime, Key, Namespace, Origin, Place};
-use deltaline_producer::Source;
+use deltaline_producer::{Filter, Source};
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::{Apply, Ending, Landing};
+use crate::arguments::{Apply, Ending, Fields, Landing};
 use crate::config::Tables;
 use crate::report::{Report, worker_line};
 
@@ -43,8 +43,8 @@ pub async fn apply(
     let files = if is_files { Some(input::open(arguments.input.clone()).await?) } else { None };
     let mut worker = Worker::new(sink(&arguments.landing).await?, config);
     if let Some(url) = &arguments.source {
-        let source = Source::connect(url).await?.filtered(arguments.filter.as_ref());
-        worker = worker.with_source(Refetch(source.reshaped(arguments.fields.rules())));
+        let source = Source::connect(url).await?;
+        worker = worker.with_source(Refetch::new(&source, arguments.filter.as_ref(), &arguments.fields));
     }
     let input = match files {
         Some(files) => files,
@@ -88,7 +88,13 @@ pub(super) fn days(days: u16) -> Duration {
 }
 
 /// The producer's reader, as the worker's way back to the source.
-pub(super) struct Refetch(pub(super) Source);
+pub(super) struct Refetch(Source);
+
+impl Refetch {
+    pub(super) fn new(source: &Source, filter: Option<&Filter>, fields: &Fields) -> Self {
+        Self(source.filtered(filter).reshaped(fields.rules()))
+    }
+}
 
 #[async_trait]
 impl deltaline_apply::Source for Refetch {

@@ -132,9 +132,9 @@ async fn worker(sink: Box<dyn Sink>, arguments: &Retry, tables: Tables) -> anyho
     (config.tables, config.key, config.partial_after) = (tables, arguments.key.clone(), arguments.partial_after);
     let worker = Worker::new(sink, config);
     Ok(match &arguments.source {
-        Some(url) => worker.with_source(Refetch(
-            Source::connect(url).await?.filtered(arguments.filter.as_ref()).reshaped(arguments.fields.rules()),
-        )),
+        Some(url) => {
+            worker.with_source(Refetch::new(&Source::connect(url).await?, arguments.filter.as_ref(), &arguments.fields))
+        }
         None => worker,
     })
 }

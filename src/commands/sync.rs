@@ -18,7 +18,12 @@ use crate::config::Tables;
 use crate::report::Report;
 
 pub async fn sync(arguments: Sync, tables: Tables, report: &Report, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let Sync { capture, landing, ending } = &arguments;
+    let Sync { capture, landing, fields, ending } = &arguments;
+    anyhow::ensure!(
+        fields.rules().is_empty(),
+        "--exclude-field and --rename-field shape Debezium's records, which `sync` does not send; to keep a field out of \
+         the sink, write exclude = [\"PATH\"] under [tables.\"DB.COLL\"]"
+    );
     let config = produce::config(capture, ending)?;
     let source = Source::connect(&capture.source).await?;
     let Some((mut producer, _notice)) = produce::open(source.clone(), &config, report, &shutdown).await? else {
@@ -29,13 +34,16 @@ pub async fn sync(arguments: Sync, tables: Tables, report: &Report, shutdown: Ca
         anyhow::ensure!(capture.selection.pipeline.is_none(), super::verify::NO_PIPELINE);
         schedule.collections = producer.collections().into_iter().collect();
     }
-    let worker = Worker::new(apply::sink(landing).await?, settings)
-        .with_source(Refetch(source.filtered(config.filter.as_ref())));
+    let worker = Worker::new(apply::sink(landing).await?, settings).with_source(Refetch::new(
+        &source,
+        config.filter.as_ref(),
+        fields,
+    ));
     for namespace in &producer.collections() {
         let confirmed = producer.confirmed(namespace);
-        if !worker.can_continue(namespace, &confirmed).await? && !confirmed.is_empty() {
+        if !worker.can_continue(namespace, &confirmed).await? && !confirmed.is_empty() && producer.start_over(namespace)
+        {
             tracing::info!(collection = %namespace, "the sink is empty, or lacks what the checkpoint covers; starting over");
-            producer.start_over(namespace);
         }
     }
 

@@ -51,8 +51,7 @@ async fn compare(arguments: &Verify, tables: Tables) -> anyhow::Result<Vec<Repor
     if arguments.selection.pipeline.is_some() {
         bail!(NO_PIPELINE);
     }
-    let source =
-        Source::connect(&arguments.source).await?.filtered(capture.filter.as_ref()).reshaped(arguments.fields.rules());
+    let source = Source::connect(&arguments.source).await?;
     let mut collections = Vec::from_iter(source.resolve(&capture).await?);
     collections.retain(|it| arguments.collection.contains(it) || tables.get(it).is_none_or(|table| !table.ignore));
     if collections.is_empty() {
@@ -63,7 +62,8 @@ async fn compare(arguments: &Verify, tables: Tables) -> anyhow::Result<Vec<Repor
         if arguments.repair { deltaline_sinks::connect(url).await? } else { deltaline_sinks::attach(url).await? };
     let mut config = Config::default();
     (config.tables, config.cache_bytes) = (tables, 0);
-    let (worker, options) = (Worker::new(sink, config).with_source(Refetch(source)), arguments.options());
+    let source = Refetch::new(&source, capture.filter.as_ref(), &arguments.fields);
+    let (worker, options) = (Worker::new(sink, config).with_source(source), arguments.options());
     let status = worker.status();
     tokio::select! {
         reports = Box::pin(worker.verify(&collections, &options)) => Ok(reports?),

@@ -90,3 +90,22 @@ async fn an_update_of_an_unknown_key_invents_no_row() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn after_a_long_run_of_new_documents_an_old_one_still_meets_its_row() -> Result<()> {
+    for store in Store::each().await? {
+        let (mut script, mut config) = (Script::new(), deltaline_apply::Config::default());
+        let old = [-1, -2].map(|id| script.insert(doc! { "_id": id, "n": 0 }));
+        store.apply([script.replace(doc! { "_id": -1, "n": 1 }), script.delete(-2)].iter().map(unnumbered)).await?;
+
+        config.writers = 1.try_into()?;
+        let mut feed = store.feed(config).await?;
+        feed.apply((0..2100).map(|id| unnumbered(&script.insert(doc! { "_id": id })))).await?;
+        feed.apply(old.iter().map(unnumbered)).await?;
+        let status = feed.finish().await?;
+        assert_eq!((status.skipped, status.conflicts), (2, u64::from(!matches!(store, Store::ClickHouse(_)))));
+        let rows = store.rows("orders").await?;
+        assert_eq!((&rows["-1"]["n"], rows.get("-2")), (&json!(1), None));
+    }
+    Ok(())
+}

@@ -299,3 +299,32 @@ async fn settings_that_cannot_work_are_refused_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_row_that_is_written_again_for_a_new_setting_can_still_be_fetched() -> Result<()> {
+    for store in Store::each().await? {
+        let mut script = Script::new();
+        store.apply([script.insert(doc! { "_id": 1, "card": 7 }), script.set(1, doc! { "no.such": 1 })]).await?;
+        store.feed(config(|table| table.mask = vec!["card".into()])?).await?.finish().await?;
+        assert_eq!(store.rows("orders").await?["1"]["card"], "***");
+        let sink = deltaline_sinks::connect(store.url()).await?;
+        let incomplete = sink.incomplete(&deltaline_apply::sink::Table::named("orders"), None, 9).await?;
+        assert_eq!(Vec::from_iter(incomplete.iter().map(|(_, key)| key.as_str())), [r#"{"_id": 1}"#]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn settings_that_would_fail_to_hide_a_field_are_refused() -> Result<()> {
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    pipeline.orders.insert_one(doc! { "card": SECRET }).await?;
+    shaped(&pipeline, &store, "mask = 'card'\nMask = 'other'")?.fails_with(&["`mask` is given twice"]).await?;
+    let field = format!("--exclude-field={}.card", pipeline.orders.namespace());
+    pipeline.sync(&store).with([field]).fails_with(&["exclude = "]).await?;
+    pipeline
+        .folder
+        .write("case.toml", format!("[tables.\"{}\"]\nmask = 'card'", pipeline.source.namespace("Orders")))?;
+    pipeline.sync(&store).with(["--config", "case.toml"]).fails_with(&["letter case"]).await?;
+    assert_eq!(store.count("orders").await?, 0);
+    Ok(())
+}

@@ -63,3 +63,18 @@ async fn the_default_sink_is_a_file_in_the_current_folder() -> Result<()> {
     assert!(compare(&pipeline.orders, &sink).await?.is_equal());
     Ok(())
 }
+
+#[tokio::test]
+async fn without_snapshots_an_empty_table_misses_nothing_and_its_lanes_are_whole() -> Result<()> {
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    let sync = || pipeline.sync(&store).with(["--snapshot-mode", "no_data"]).catch_up();
+    sync().await?;
+    pipeline.insert([1]).await?;
+    pipeline.delete(1).await?;
+    sync().await?;
+    pipeline.insert([1, 2]).await?;
+    sync().await?;
+    store.equals(&pipeline.orders).await?;
+    assert_eq!(store.texts("SELECT name FROM _deltaline_entries WHERE value LIKE '%filling%'").await?, [""; 0]);
+    Ok(())
+}

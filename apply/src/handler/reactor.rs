@@ -76,6 +76,7 @@ impl<I: Inbox> Handlers<I> {
 pub(crate) struct Reaction<'a> {
     /// The item's place in its batch.
     pub(crate) index: usize,
+    pub(crate) namespace: &'a Namespace,
     pub(crate) item: &'a Item,
     pub(crate) change: &'a envelope::Change,
     pub(crate) dedupe_key: DedupeKey,
@@ -248,7 +249,7 @@ impl Reaction<'_> {
     fn for_handler(&self) -> Change<'_> {
         let (change, details) = (self.change, self.change.details.as_deref());
         Change {
-            namespace: &self.item.target.namespace,
+            namespace: self.namespace,
             id: &change.id,
             op: change.op,
             dedupe_key: self.dedupe_key,

@@ -17,6 +17,11 @@ pub trait Input: Send {
     /// must lose nothing.
     async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError>;
 
+    /// Called before the first [`Input::next`], with the bytes of messages that the worker may hold unacknowledged.
+    fn fit_to(&mut self, queue_bytes: u32) {
+        let _ = queue_bytes;
+    }
+
     /// Whether a message whose [`Ack`] is dropped comes again.
     fn redelivers(&self) -> bool {
         false
@@ -35,6 +40,10 @@ pub trait Input: Send {
 impl Input for Box<dyn Input> {
     async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
         (**self).next().await
+    }
+
+    fn fit_to(&mut self, queue_bytes: u32) {
+        (**self).fit_to(queue_bytes);
     }
 
     fn redelivers(&self) -> bool {

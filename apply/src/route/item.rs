@@ -1,18 +1,13 @@
 //! A message on its way from the router to its acknowledgement.
 
-use std::sync::Arc;
-
 use deltaline_envelope::{Body, Change, Decoded, Decoder, Header, Kind, Lane, Predecessor, Reading, Record};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::input::Ack;
+use super::Ticket;
 use crate::lane::Horizon;
 use crate::tables::Target;
 
 /// Always boxed: it is large, and moves from queue to queue.
 pub(crate) struct Item {
-    pub(crate) target: Arc<Target>,
     pub(crate) lane: Lane,
     /// `None` for a message that has no number.
     pub(crate) header: Option<Header>,
@@ -41,31 +36,11 @@ pub(crate) enum Content {
     },
 }
 
-/// Dropping it hands the message back to the input.
-pub(crate) struct Ticket {
-    ack: Option<Box<dyn Ack>>,
-    /// The message's share of the bound on memory.
-    pub(crate) room: Option<OwnedSemaphorePermit>,
-    _pending: TaskTrackerToken,
-}
-
-impl Ticket {
-    pub(super) fn new(ack: Option<Box<dyn Ack>>, pending: TaskTrackerToken) -> Self {
-        Self { ack, room: None, _pending: pending }
-    }
-
-    pub(crate) fn ack(self) {
-        if let Some(ack) = self.ack {
-            ack.ack();
-        }
-    }
-}
-
 impl Item {
     /// Moves every position of the message into its table's epoch.
     #[inline]
     pub(crate) fn new(
-        target: Arc<Target>,
+        target: &Target,
         lane: Lane,
         mut header: Option<Header>,
         epoch: u16,
@@ -74,42 +49,34 @@ impl Item {
         if let Some(Header { position, predecessor, kind, since, .. }) = &mut header {
             *position = position.in_epoch(epoch);
             *since = since.map(|since| since.in_epoch(epoch));
-            if let Some(Predecessor::Start(start)) = predecessor {
+            if let Some(Predecessor::Start(start) | Predecessor::Join(start)) = predecessor {
                 *start = start.in_epoch(epoch);
             }
             if let Kind::Marker { began } = kind {
                 *began = began.in_epoch(epoch);
             }
         }
-        let mut item = Box::new(Self {
-            target,
-            lane,
-            header,
-            epoch,
-            content,
-            record: Record::default(),
-            ticket: None,
-            failures: 0,
-        });
-        item.adapt();
+        let mut item =
+            Box::new(Self { lane, header, epoch, content, record: Record::default(), ticket: None, failures: 0 });
+        item.adapt(target);
         item
     }
 
     /// A change that the worker makes by itself.
-    pub(crate) fn of_upkeep(target: &Arc<Target>, epoch: u16, change: Change) -> Box<Self> {
-        Self::new(target.clone(), Lane::of(&change.id), None, epoch, Content::Change(change))
+    pub(crate) fn of_upkeep(target: &Target, epoch: u16, change: Change) -> Box<Self> {
+        Self::new(target, Lane::of(&change.id), None, epoch, Content::Change(change))
     }
 
-    pub(crate) fn set_content(&mut self, content: Content) {
+    pub(crate) fn set_content(&mut self, target: &Target, content: Content) {
         self.content = content;
-        self.adapt();
+        self.adapt(target);
     }
 
     /// Moves the change into its table's epoch, and takes the hidden fields out.
-    fn adapt(&mut self) {
+    fn adapt(&mut self, target: &Target) {
         if let Content::Change(change) | Content::Dead { lost: Some(change), .. } = &mut self.content {
             change.stamp.position = change.stamp.position.in_epoch(self.epoch);
-            self.target.shaping.redaction.change(change);
+            target.shaping.redaction.change(change);
         }
     }
 
@@ -164,7 +131,7 @@ impl Content {
 }
 
 impl From<Reading> for Content {
-    fn from(Reading { change, damage }: Reading) -> Self {
+    fn from(Reading { change, damage, .. }: Reading) -> Self {
         match damage {
             None => Self::Change(change),
             Some(error) => Self::Dead { reason: error.to_string(), lost: Some(change) },

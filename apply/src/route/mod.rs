@@ -1,7 +1,9 @@
 //! Decodes what the input delivers, and hands each message to the writer of its lane.
 
+mod backlog;
 mod item;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,14 +11,14 @@ use deltaline_envelope::{
     Body, DecodeError, Decoded, Decoder, Header, HeaderError, Kind, Lane, Notice, Position, Predecessor, Reading,
     Record, RowEvent,
 };
-use tokio::sync::{Semaphore, watch};
-use tokio_util::task::TaskTracker;
+use tokio::sync::watch;
 
-pub(crate) use item::{Content, Item, Ticket};
+pub(crate) use backlog::{Backlog, Ticket};
+pub(crate) use item::{Content, Item};
 
 use crate::Error;
 use crate::context::Context;
-use crate::input::{Delivery, Input};
+use crate::input::{Ack, Delivery, Input};
 use crate::sink::DeadLetter;
 use crate::tables::{Tables, Target};
 use crate::upkeep::Upkeep;
@@ -32,11 +34,8 @@ pub(crate) struct Router {
     decoder: Decoder,
     tables: Tables,
     writers: Writers,
-    /// Items that go to the writers together, before the router next waits.
-    staged: Vec<Box<Item>>,
-    room: Arc<Semaphore>,
-    /// Counts the messages that are not yet acknowledged.
-    pending: TaskTracker,
+    /// Items that go to the writers together, before the router next waits, by their table's number.
+    staged: BTreeMap<usize, (Arc<Target>, Vec<Box<Item>>)>,
     last_busy: Instant,
     last_warning: Option<(String, Instant)>,
 }
@@ -44,7 +43,7 @@ pub(crate) struct Router {
 /// Where a record belongs.
 enum Route {
     /// The item gets its record and its ticket later.
-    Lane(Box<Item>),
+    Lane(Arc<Target>, Box<Item>),
     /// It is no change, and is only counted.
     Notice(Notice),
     /// It has had its effect.
@@ -56,13 +55,14 @@ enum Route {
 impl Route {
     fn is_heartbeat(&self) -> bool {
         match self {
-            Self::Lane(item) => item.header.as_ref().is_some_and(|header| header.kind == Kind::Heartbeat),
+            Self::Lane(_, item) => item.header.as_ref().is_some_and(|header| header.kind == Kind::Heartbeat),
             other => matches!(other, Self::Notice(Notice::Heartbeat)),
         }
     }
 
     fn unnumbered(target: Arc<Target>, epoch: u16, reading: Reading) -> Self {
-        Self::Lane(Item::new(target, Lane::of(&reading.change.id), None, epoch, reading.into()))
+        let item = Item::new(&target, Lane::of(&reading.change.id), None, epoch, reading.into());
+        Self::Lane(target, item)
     }
 }
 
@@ -78,9 +78,7 @@ impl Router {
         Self {
             decoder: context.decoder(),
             tables: Tables::new(context.clone()),
-            room: Arc::new(Semaphore::new(context.config.queue_bytes.get() as usize)),
-            staged: Vec::new(),
-            pending: TaskTracker::new(),
+            staged: BTreeMap::new(),
             last_busy: Instant::now(),
             last_warning: None,
             context,
@@ -106,10 +104,10 @@ impl Router {
                 Some(Some(deliveries)) => self.dispatch(deliveries).await?,
                 Some(None) => return Ok(()),
                 // Pub/Sub withholds a key's next messages until the last are acknowledged, so idleness starts there.
-                None if !self.pending.is_empty() => self.last_busy = Instant::now(),
+                None if !self.context.backlog.is_empty() => self.last_busy = Instant::now(),
                 None => {}
             }
-            if self.pending.is_empty()
+            if self.context.backlog.is_empty()
                 && exit_when_idle.is_some_and(|idle| self.last_busy.elapsed() >= idle.max(IDLE_CHECK))
             {
                 return Ok(());
@@ -119,38 +117,34 @@ impl Router {
 
     async fn dispatch(&mut self, deliveries: Vec<Delivery>) -> Result<(), Error> {
         let (mut letters, mut buried, mut is_busy) = (Vec::new(), Vec::new(), false);
+        let context = self.context.clone();
         for Delivery { record, ack } in deliveries {
-            let (mut ticket, route) = (Ticket::new(ack, self.pending.token()), self.route(&record).await?);
+            let route = self.route(&record).await?;
             is_busy |= !route.is_heartbeat();
             match route {
-                Route::Lane(mut item) => {
+                Route::Lane(target, mut item) => {
                     if let Content::Dead { reason, .. } = &item.content {
                         self.warn(reason);
                     }
-                    let weight = Item::weight(&record).min(self.context.config.queue_bytes.get() as usize) as u32;
-                    ticket.room = self.room.clone().try_acquire_many_owned(weight).ok();
-                    if ticket.room.is_none() {
-                        self.hand_over();
-                        ticket.room = self.room.clone().acquire_many_owned(weight).await.ok();
-                    }
+                    let ticket = context.backlog.admit(ack, Item::weight(&record), || self.hand_over()).await;
                     (item.record, item.ticket) = (record, Some(ticket));
-                    self.staged.push(item);
+                    self.staged.entry(target.number).or_insert_with(|| (target, Vec::new())).1.push(item);
                 }
                 Route::Notice(notice) => {
-                    self.context.store.status.send_modify(|status| *status.notices.entry(notice).or_default() += 1);
-                    ticket.ack();
+                    context.store.status.send_modify(|status| *status.notices.entry(notice).or_default() += 1);
+                    ack.into_iter().for_each(Ack::ack);
                 }
-                Route::Done => ticket.ack(),
+                Route::Done => ack.into_iter().for_each(Ack::ack),
                 Route::Dead(reason) => {
                     self.warn(&reason);
-                    letters.push(DeadLetter::new(None, &reason, &record, &self.context.any_redaction()));
-                    buried.push(ticket);
+                    letters.push(DeadLetter::new(None, &reason, &record, &context.any_redaction()));
+                    buried.extend(ack);
                 }
             }
         }
         self.hand_over();
-        self.context.store.bury(&letters).await?;
-        buried.into_iter().for_each(Ticket::ack);
+        context.store.bury(&letters).await?;
+        buried.into_iter().for_each(Ack::ack);
         if is_busy {
             self.last_busy = Instant::now();
         }
@@ -158,7 +152,7 @@ impl Router {
     }
 
     fn hand_over(&mut self) {
-        self.writers.write(self.staged.drain(..));
+        std::mem::take(&mut self.staged).into_values().for_each(|(target, items)| self.writers.write(&target, items));
     }
 
     /// A decoder's reasons quote no values, so unlike a sink's they can be logged.
@@ -193,17 +187,18 @@ impl Router {
         }
         // An inbox that forgets at a restart cannot know what came before, so it joins each run where it finds it.
         if self.context.reactor.as_ref().is_some_and(|reactor| !reactor.is_durable())
-            && !matches!(header.predecessor, Some(Predecessor::Start(_)))
+            && !matches!(header.predecessor, Some(Predecessor::Start(_) | Predecessor::Join(_)))
         {
             header.predecessor = Some(Predecessor::Start(Position::default()));
         }
-        let (target, epoch) = self.tables.for_document(&header.namespace, Some(&header)).await?;
+        let (target, epoch) = self.tables.for_message(&header).await?;
         let content = match header.kind {
             Kind::Change => Content::decode(&mut self.decoder, record, header.lane),
             Kind::Part { .. } => Content::Part,
             Kind::Marker { .. } | Kind::Heartbeat => Content::Signal,
         };
-        Ok(Route::Lane(Item::new(target, header.lane, Some(header), epoch, content)))
+        let item = Item::new(&target, header.lane, Some(header), epoch, content);
+        Ok(Route::Lane(target, item))
     }
 
     async fn unnumbered(&mut self, record: &Record, decoded: Decoded<'_>) -> Result<Route, Error> {
@@ -217,7 +212,7 @@ impl Router {
                 Ok(Route::Dead("it is an outbox message, which belongs to no row; give it to a handler".into()))
             }
             Decoded::Change(namespace, reading) => {
-                let (target, epoch) = self.tables.for_document(&namespace, None).await?;
+                let (target, epoch) = self.tables.for_document(&namespace, Some(&reading)).await?;
                 Ok(Route::unnumbered(target, epoch, reading))
             }
             Decoded::Row(mut event) => self.row(&mut event).await,

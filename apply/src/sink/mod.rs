@@ -3,6 +3,7 @@
 mod bookkeeping;
 mod inspection;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -198,12 +199,20 @@ pub struct Column {
     pub kind: ColumnType,
     /// The sink's own name for its type, as [`Sink::open`] gave it.
     pub native: Option<String>,
+    /// The years that it can hold, if it is for dates or times and cannot hold all from 1 to 9999.
+    pub years: Option<RangeInclusive<i16>>,
 }
 
 impl Column {
     /// A column that the sink has not described yet.
     pub fn new(name: impl Into<String>, kind: ColumnType) -> Self {
-        Self { name: name.into(), kind, native: None }
+        Self { name: name.into(), kind, native: None, years: None }
+    }
+
+    /// Takes a value in the form that its [`ColumnType`] gives.
+    pub(crate) fn holds_year_of(&self, json: &str) -> bool {
+        let year = || json.get(1..5)?.parse().ok();
+        self.years.as_ref().is_none_or(|years| year().is_none_or(|year| years.contains(&year)))
     }
 }
 
@@ -230,8 +239,12 @@ pub struct Row {
 impl Row {
     /// The document that the next change applies to. A reshaped row shows another.
     pub(crate) fn whole(&self) -> Option<&Document> {
-        let base = self.bookkeeping.notes.as_ref().and_then(|notes| notes.base.as_ref());
-        base.or(self.doc.as_ref()).filter(|_| self.deleted_ms().is_none())
+        self.unshaped().filter(|_| self.deleted_ms().is_none())
+    }
+
+    /// Its document as no hook has changed it, even if it is only kept after a delete.
+    pub(crate) fn unshaped(&self) -> Option<&Document> {
+        self.bookkeeping.notes.as_ref().and_then(|notes| notes.base.as_ref()).or(self.doc.as_ref())
     }
 
     /// Whether a hook has made what the table shows of it.
@@ -248,7 +261,7 @@ impl Row {
         let notes = self.bookkeeping.notes.as_ref();
         let text = |doc: Option<&Document>| doc.map_or(0, |doc| doc.as_str().len());
         let notes = notes.map_or(0, |notes| size_of::<Notes>() + text(notes.base.as_ref()));
-        600 + self.id.as_str().len() + text(self.doc.as_ref()) + notes
+        600 + 2 * self.id.as_str().len() + text(self.doc.as_ref()) + notes
     }
 }
 
@@ -294,14 +307,14 @@ pub struct RowWrite {
     /// An object of the values that the worker has computed for [`Table::columns`], in the forms that [`ColumnType`]
     /// gives. They are never read back.
     pub values: Option<Document>,
-    /// What [`Sink::incomplete`] gives for the row while it is incomplete.
+    /// What [`Sink::incomplete`] gives for the row. [`Key::NONE`] unless it is incomplete.
     pub key: Key,
 }
 
 impl RowWrite {
     /// The write that would create a complete row.
     pub fn new(row: Row, values: Option<Document>) -> Self {
-        Self { row, replaces: None, values, key: Key::from_stored("{}") }
+        Self { row, replaces: None, values, key: Key::NONE }
     }
 }
 

@@ -8,7 +8,7 @@ mod truncate;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use deltaline_envelope::{Header, Namespace, RowEvent, Stamp, Types};
+use deltaline_envelope::{Header, Namespace, Reading, RowEvent, Stamp, Types};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::shaping::Shaping;
 use crate::sink::Table;
 use layout::Layout;
-use owner::Claim;
+use owner::{Claim, Omitted};
 
 /// A table that is open.
 #[derive(Debug)]
@@ -88,14 +88,21 @@ impl Tables {
         Ok(())
     }
 
-    /// The table of a document, and the epoch of its message. The table is created on first use.
+    /// The table of a numbered message, and the message's epoch. A table is created on first use.
+    pub(crate) async fn for_message(&mut self, header: &Header) -> Result<(Arc<Target>, u16), Error> {
+        let open = self.claim(&header.namespace, &Claim::Numbered(header)).await?;
+        Ok((open.target.clone(), open.owner.epoch_of(header).unwrap_or_default()))
+    }
+
+    /// The table of a document that has no number, and its present epoch.
     pub(crate) async fn for_document(
         &mut self,
         namespace: &Namespace,
-        header: Option<&Header>,
+        sent: Option<&Reading>,
     ) -> Result<(Arc<Target>, u16), Error> {
-        let open = self.claim(namespace, &Claim::Document(header)).await?;
-        Ok((open.target.clone(), open.owner.epoch_of(header).unwrap_or_default()))
+        let omitted = sent.and_then(|it| Some(Omitted { omission: it.omission?, since: it.change.stamp.position }));
+        let open = self.claim(namespace, &Claim::Unnumbered(omitted)).await?;
+        Ok((open.target.clone(), open.owner.epoch()))
     }
 
     /// The table of a SQL row, which now has all of its columns, and their types.
@@ -162,6 +169,7 @@ impl Tables {
         let is_settled = |open: &Open| open.target.is_fed.load(Ordering::Relaxed) && open.owner.allows(claim);
         while !self.open.get(namespace).is_some_and(is_settled) {
             let (context, table) = (self.context.clone(), self.context.table(namespace));
+            context.config.check_case(namespace)?;
             let postponed = truncate::Truncate::postponed(&context.store, &table).await?;
             if let Some(owner) = Owner::claim(&context, namespace, claim).await? {
                 if let Some(floor) = postponed {

@@ -1,6 +1,6 @@
 //! The source that a table belongs to. Nothing from another is written to it unasked.
 
-use deltaline_envelope::{ClusterTime, Header, Namespace, Origin, RowEvent};
+use deltaline_envelope::{ClusterTime, Header, Namespace, Omission, Origin, Position, RowEvent};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
@@ -16,6 +16,9 @@ pub(crate) struct Owner {
     pub(super) namespace: Namespace,
     /// Each MongoDB cluster that has filled the table, oldest first. Its index is the epoch of its positions.
     epochs: Vec<Epoch>,
+    /// Unknown while only stock Debezium has filled the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    omitted: Option<Omitted>,
     /// The key's columns, for a SQL source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) key: Vec<String>,
@@ -30,14 +33,20 @@ pub(crate) struct Owner {
 struct Epoch {
     origin: Origin,
     began: ClusterTime,
-    /// When its producer last changed what it leaves out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    changed: Option<ClusterTime>,
+}
+
+/// What a producer has left out since some time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Omitted {
+    pub(super) omission: Omission,
+    pub(super) since: Position,
 }
 
 /// What a message says of its source.
 pub(super) enum Claim<'a, 'b> {
-    Document(Option<&'a Header>),
+    Numbered(&'a Header),
+    /// A document that comes without a header.
+    Unnumbered(Option<Omitted>),
     Row(&'a RowEvent<'b>),
 }
 
@@ -56,7 +65,8 @@ impl Owner {
         loop {
             let stored = store.load_one::<Option<Self>>(table, ENTRY).await?;
             let Some(mut owner) = stored.value.clone().filter(|owner| owner.epochs.is_empty()) else { return Ok(()) };
-            owner.epochs.push(Epoch { origin, began, changed: None });
+            owner.epochs.push(Epoch { origin, began });
+            owner.omitted.get_or_insert(Omitted { omission: origin.omission, since: Position::of_read(began) });
             if store.save(table, vec![stored.replace(ENTRY.into(), Some(owner)).0]).await? {
                 return Ok(());
             }
@@ -77,8 +87,7 @@ impl Owner {
 
     /// The epoch of a message, unless its cluster has no right to the table. A replaced cluster keeps its epoch for
     /// its late messages, which the floor then refuses.
-    pub(super) fn epoch_of(&self, header: Option<&Header>) -> Option<u16> {
-        let Some(header) = header else { return Some(self.epoch()) };
+    pub(super) fn epoch_of(&self, header: &Header) -> Option<u16> {
         let index = self.epochs.iter().rposition(|epoch| epoch.origin.same_cluster(header.origin))?;
         self.epochs.get(index + 1).is_none_or(|next| header.position.time() <= next.began).then_some(index as u16)
     }
@@ -86,9 +95,8 @@ impl Owner {
     /// Whether the message can be written with nothing more to record or refuse.
     pub(super) fn allows(&self, claim: &Claim<'_, '_>) -> bool {
         match claim {
-            Claim::Document(header) => {
-                self.key.is_empty() && self.epoch_of(*header).is_some() && !header.is_some_and(|it| self.omits_anew(it))
-            }
+            Claim::Numbered(header) if self.epoch_of(header).is_none() => false,
+            Claim::Numbered(_) | Claim::Unnumbered(_) => self.key.is_empty() && self.omitted_anew(claim).is_none(),
             Claim::Row(event) => {
                 event.key_names().eq(&self.key)
                     && (event.database.is_none() || event.database.as_deref() == self.database.as_deref())
@@ -97,19 +105,23 @@ impl Owner {
         }
     }
 
-    /// Whether the message shows that the producer now leaves something else out.
-    fn omits_anew(&self, header: &Header) -> bool {
-        self.epochs.last().is_some_and(|last| {
-            !last.origin.omits_as(header.origin)
-                && last.origin.same_cluster(header.origin)
-                && last.changed <= Some(header.position.time())
-        })
+    /// What the producer leaves out, if the message is the first to show it.
+    fn omitted_anew(&self, claim: &Claim<'_, '_>) -> Option<Omitted> {
+        let (Omitted { omission, since }, epoch) = match *claim {
+            Claim::Numbered(it) => (Omitted { omission: it.origin.omission, since: it.position }, self.epoch_of(it)?),
+            Claim::Unnumbered(omitted) => (omitted?, self.epoch()),
+            Claim::Row(_) => return None,
+        };
+        let since = since.in_epoch(epoch).end_of_time();
+        let is_news = self.omitted.is_none_or(|last| last.omission != omission && last.since <= since);
+        is_news.then_some(Omitted { omission, since })
     }
 
-    /// Fails if a read of this source could bring in a document that the producer leaves out.
-    pub(crate) fn check_omissions(&self, source: Origin) -> Result<(), Error> {
-        match self.origin() {
-            Some(producer) if source.may_show_more_than(producer) => Err(Error::Omissions(self.namespace.clone())),
+    /// Fails unless this source is read as the producer reads it. Otherwise a refetch would bring in what the producer
+    /// leaves out, or remove what it sends.
+    pub(crate) fn check_omission(&self, source: Origin) -> Result<(), Error> {
+        match self.omitted {
+            Some(omitted) if omitted.omission != source.omission => Err(Error::Omission(self.namespace.clone())),
             _ => Ok(()),
         }
     }
@@ -130,7 +142,7 @@ impl Owner {
         let (store, name) = (&context.store, context.table(namespace).full_name());
         let (table, key) = match claim {
             Claim::Row(event) => (Layout::of_key(context, event), event.key_names().map(String::from).collect()),
-            Claim::Document(_) => (context.table(namespace), Vec::new()),
+            Claim::Numbered(_) | Claim::Unnumbered(_) => (context.table(namespace), Vec::new()),
         };
         // A table of another source has another shape, and the sink's complaint about that would hide the cause.
         let opened = store.call(|sink| sink.open(&table)).await;
@@ -138,6 +150,7 @@ impl Owner {
         let new = || Self {
             namespace: namespace.clone(),
             epochs: Vec::new(),
+            omitted: None,
             key: key.clone(),
             database: None,
             deleted_by_tombstones: false,
@@ -149,18 +162,13 @@ impl Owner {
         }
         opened?;
         match *claim {
-            Claim::Document(Some(header @ &Header { origin, .. })) if owner.epoch_of(Some(header)).is_none() => {
+            Claim::Numbered(header @ &Header { origin, .. }) if owner.epoch_of(header).is_none() => {
                 if !owner.epochs.is_empty() && !context.config.adopt.contains(&origin) {
                     return Err(Error::OtherCluster { table: name, namespace: namespace.clone(), origin });
                 }
-                owner.epochs.push(Epoch { origin, began: header.position.time(), changed: None });
+                owner.epochs.push(Epoch { origin, began: header.position.time() });
             }
-            Claim::Document(Some(header)) if owner.omits_anew(header) => {
-                if let Some(last) = owner.epochs.last_mut() {
-                    (last.origin, last.changed) = (header.origin, Some(header.position.time()));
-                }
-            }
-            Claim::Document(_) => {}
+            Claim::Numbered(_) | Claim::Unnumbered(_) => {}
             Claim::Row(event) => {
                 owner.deleted_by_tombstones |= event.deleted_by_tombstones;
                 owner.database = owner.database.or(event.database.as_deref().map(String::from));
@@ -171,6 +179,7 @@ impl Owner {
                 }
             }
         }
+        owner.omitted = owner.omitted_anew(claim).or(owner.omitted);
         let (write, _) = stored.replace(ENTRY.into(), Some(owner.clone()));
         Ok(store.save(&table, vec![write]).await?.then_some(owner))
     }

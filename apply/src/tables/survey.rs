@@ -23,6 +23,7 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub(crate) async fn of(context: &Context, namespace: &Namespace) -> Result<Self, Error> {
+        context.config.check_case(namespace)?;
         let (store, mut table, shaping) = (&context.store, context.table(namespace), context.shaping(namespace));
         let mut survey = Self {
             namespace: namespace.clone(),
@@ -70,7 +71,7 @@ impl Survey {
         if !self.is_of_cluster(origin) {
             return Err(Error::WrongSource(self.namespace.clone()));
         }
-        self.owner.iter().try_for_each(|owner| owner.check_omissions(origin))
+        self.owner.iter().try_for_each(|owner| owner.check_omission(origin))
     }
 
     /// Fails if this process lacks a setting of the table: it would take a hidden field for missing, or store it. One

@@ -33,7 +33,7 @@ impl Upkeep {
                     return if is_fed { Err(Error::WrongSource(target.namespace.clone())) } else { Ok(Ok(())) };
                 }
                 (Ok(origin), _) => {
-                    if let Err(error) = owner.check_omissions(origin) {
+                    if let Err(error) = owner.check_omission(origin) {
                         return Ok(Err(error.into()));
                     }
                 }

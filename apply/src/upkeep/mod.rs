@@ -60,6 +60,10 @@ impl Upkeep {
     /// Ends only with an error.
     pub(crate) async fn run(&mut self) -> Result<(), Error> {
         let _ = self.targets.changed().await;
+        // The first round may take long, and health must not wait for it.
+        for target in self.targets() {
+            self.count_breaks(&target).await?;
+        }
         loop {
             self.round().await?;
             let next_round = Instant::now() + ROUND;
@@ -98,11 +102,20 @@ impl Upkeep {
         self.targets.borrow().clone()
     }
 
+    /// Reads the lanes, and tells the status how many are broken. The writers add those that break meanwhile.
+    async fn count_breaks(&self, target: &Target) -> Result<Vec<LaneState>, Error> {
+        let (store, namespace) = (&self.context.store, &target.namespace);
+        let known = store.status.borrow().tables.get(namespace).map_or(0, |table| table.broken_lanes);
+        let lanes = store.load::<LaneState>(&target.table(), &LaneState::entry_names()).await?;
+        let broken = lanes.iter().filter(|lane| lane.value.condition.is_broken()).count() as i64;
+        store.status.send_modify(|status| status.add_breaks(namespace, broken - known as i64));
+        Ok(lanes.into_iter().map(|lane| lane.value).collect())
+    }
+
     async fn pass(&mut self, target: &Arc<Target>, thorough: bool) -> Result<(), Error> {
         let (context, table) = (self.context.clone(), target.table());
         let store = &context.store;
-        let lanes: Vec<LaneState> =
-            store.load(&table, &LaneState::entry_names()).await?.into_iter().map(|it| it.value).collect();
+        let lanes = self.count_breaks(target).await?;
         if self.refresh(target).await? && (thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot())) {
             self.sweep(target, &lanes).await?;
             if let Err(error) = self.mend(target).await? {
@@ -121,9 +134,7 @@ impl Upkeep {
         self.warn(target, &lanes, if thorough { Findings::default() } else { before }, now);
         store.status.send_modify(|status| {
             let table = status.table(&target.namespace);
-            (table.broken_lanes, table.incomplete_rows) = (broken_lanes, incomplete_rows);
-            table.unindexed_rows = unindexed_rows;
-            status.broken_lanes = self.findings.values().map(|findings| findings.broken_lanes).sum();
+            (table.incomplete_rows, table.unindexed_rows) = (incomplete_rows, unindexed_rows);
             status.incomplete_rows = self.findings.values().map(|findings| findings.incomplete_rows).sum();
             status.unindexed_rows = self.findings.values().map(|findings| findings.unindexed_rows).sum();
         });
@@ -165,15 +176,22 @@ impl Upkeep {
         target: &Arc<Target>,
         change: impl Fn(&Bookkeeping) -> Option<(Stamp, Body)>,
     ) -> Result<(), Error> {
-        let (table, mut after) = (target.table(), None);
+        let (store, table, mut after) = (&self.context.store, target.table(), None);
         loop {
-            let page = self.context.store.call(|sink| sink.scan(&table, after.as_ref(), PAGE)).await?;
+            let page = store.call(|sink| sink.scan(&table, after.as_ref(), PAGE)).await?;
             let Some((last, _)) = page.last() else { return Ok(()) };
+            // A row that stays incomplete must keep the key by which it will be fetched.
+            let mut keys = HashMap::default();
+            if page.iter().any(|(_, bookkeeping)| bookkeeping.missed.is_some()) {
+                keys.extend(store.call(|sink| sink.incomplete(&table, after.as_ref(), PAGE)).await?);
+            }
             after = Some(last.clone());
             // A row that the user's table had from the start has never had a document.
             for (id, bookkeeping) in page.into_iter().filter(|(_, bookkeeping)| bookkeeping.revision > 0) {
                 if let Some((stamp, body)) = change(&bookkeeping) {
-                    write_own(&self.writers, target, stamp, id, Op::Update, body);
+                    let key = bookkeeping.missed.and_then(|_| keys.remove(&id).or_else(|| id.key()));
+                    let change = Change { key: key.unwrap_or(Key::NONE), ..own_change(stamp, id, Op::Update, body) };
+                    self.writers.write(target, [Item::of_upkeep(target, stamp.position.epoch(), change)]);
                 }
             }
             self.writers.flush().await;
@@ -183,6 +201,9 @@ impl Upkeep {
 
 /// Hands the row's writer a change that no source has sent.
 pub(crate) fn write_own(writers: &Writers, target: &Arc<Target>, stamp: Stamp, id: Id, op: Op, body: Body) {
-    let change = Change { id, key: Key::from_stored("{}"), stamp, op, source_ms: 0, body, details: None };
-    writers.write([Item::of_upkeep(target, stamp.position.epoch(), change)]);
+    writers.write(target, [Item::of_upkeep(target, stamp.position.epoch(), own_change(stamp, id, op, body))]);
+}
+
+fn own_change(stamp: Stamp, id: Id, op: Op, body: Body) -> Change {
+    Change { id, key: Key::NONE, stamp, op, source_ms: 0, body, details: None }
 }

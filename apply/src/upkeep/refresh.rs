@@ -17,16 +17,23 @@ impl Upkeep {
     /// none for it, and would store hidden fields or remove soft-deleted rows if it mended or swept it.
     pub(super) async fn refresh(&self, target: &Arc<Target>) -> Result<bool, Error> {
         let (store, table, wanted) = (&self.context.store, target.table(), target.shaping.fingerprint());
-        if !table.key.is_empty() {
-            return Ok(true);
-        }
         let stored = store.load_one::<Vec<String>>(&table, SHAPE).await?;
         if stored.value == wanted {
             return Ok(true);
         } else if wanted.is_empty() && !target.is_fed.load(Ordering::Relaxed) {
-            return Ok(false);
+            return Ok(!table.key.is_empty());
         }
-        if wanted.iter().any(|setting| !stored.value.contains(setting)) {
+        let added = Vec::from_iter(wanted.iter().filter(|setting| !stored.value.contains(setting)));
+        if !table.key.is_empty() {
+            // A sink lists only the rows of documents.
+            for setting in added {
+                tracing::warn!(
+                    table = target.name,
+                    setting,
+                    "rows of a SQL source from before this setting stay as they are until a new snapshot"
+                );
+            }
+        } else if !added.is_empty() {
             tracing::info!(table = target.name, "applying new columns and hidden fields to the stored rows");
             self.rewrite(target, |_| Some((Stamp::default(), Body::Refresh))).await?;
         }

@@ -98,11 +98,27 @@ async fn take_turn(
         report = Comparison::run(context.clone(), &target.namespace, writers, &schedule.options) => report?,
         failed = keep_lease(context, target, lease) => match failed? {},
     };
+    // The last verdict stands, and the next attempt comes when the lease ends.
+    if !report.counts.is_wrong() && report.counts.unsettled > 0 {
+        return Err(Error::Source(format!(
+            "{} row(s) differed while changes were still on their way",
+            report.counts.unsettled
+        )));
+    }
     update(context, target, |_| Turn { leased_until: None, last: Some(report.counts.clone()) }).await?;
     publish(context, target, Some(&report.counts));
     target.wake_upkeep(context);
     log(&report);
     Ok(())
+}
+
+/// Lets the workers report the outcome of a repair in place of their own last comparison, if they have made one.
+pub(super) async fn supersede(context: &Context, target: &Target, report: &Report) -> Result<(), Error> {
+    let stored = context.store.load_one::<Turn>(&target.table(), ENTRY).await?;
+    if stored.value.last.is_none() || report.sampled || report.counts.unsettled > 0 {
+        return Ok(());
+    }
+    update(context, target, |turn| Turn { last: Some(report.counts.clone()), ..turn }).await
 }
 
 async fn keep_lease(context: &Context, target: &Target, lease: Duration) -> Result<Infallible, Error> {
@@ -135,8 +151,7 @@ fn publish(context: &Context, target: &Target, last: Option<&Verification>) {
 
 /// Ids stay out of the log.
 fn log(Report { table, counts, .. }: &Report) {
-    let Verification { checked, missing, extra, different, incomplete, repaired, unsettled, broken_lanes, .. } =
-        *counts;
+    let Verification { checked, missing, extra, different, incomplete, repaired, broken_lanes, .. } = *counts;
     if counts.is_wrong() {
         let message = "the table differs from its source; `deltaline verify` lists the rows, and --repair mends them";
         tracing::error!(table, checked, missing, extra, different, incomplete, repaired, broken_lanes, "{message}");
@@ -151,6 +166,6 @@ fn log(Report { table, counts, .. }: &Report) {
             "repaired rows that differed from the source"
         );
     } else {
-        tracing::info!(table, checked, unsettled, "compared the table with its source, and found no difference");
+        tracing::info!(table, checked, "compared the table with its source, and found no difference");
     }
 }

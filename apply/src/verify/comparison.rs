@@ -253,7 +253,7 @@ impl Comparison {
         };
         let mut decoder = self.context.decoder();
         let read = |value| match decoder.decode(&Record { value, ..Record::default() }) {
-            Ok(Decoded::Change(_, Reading { change, damage: None })) => {
+            Ok(Decoded::Change(_, Reading { change, damage: None, .. })) => {
                 let doc = if let Body::Image(doc) = change.body { Some(doc) } else { None };
                 Ok((change.id, self.expect(change.stamp.position.time(), doc)))
             }

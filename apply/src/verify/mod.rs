@@ -67,8 +67,12 @@ impl Worker {
                     true => Some(errand.tables.for_document(namespace, None).await?.0),
                     false => None,
                 };
-                let writers = target.map(|target| (errand.writers.clone(), target));
-                reports.push(Comparison::run(Arc::clone(&errand.context), namespace, writers, options).await?);
+                let writers = target.clone().map(|target| (errand.writers.clone(), target));
+                let report = Comparison::run(Arc::clone(&errand.context), namespace, writers, options).await?;
+                if let Some(target) = target {
+                    background::supersede(&errand.context, &target, &report).await?;
+                }
+                reports.push(report);
             }
             Ok(reports)
         })

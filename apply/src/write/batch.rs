@@ -1,10 +1,9 @@
 //! Works out what a batch of messages does to its lanes and rows. No I/O.
 
-use std::collections::BTreeMap;
-
-use deltaline_envelope::{Body, Id, Lane, Namespace, Op};
+use deltaline_envelope::{Body, Id, Key, Lane, Namespace, Op};
 use foldhash::HashMap;
 
+use super::bases::Wanted;
 use super::fold::{Fold, Step};
 use super::{moves, parts};
 use crate::context::{Context, Reshape};
@@ -14,14 +13,16 @@ use crate::route::{Content, Item};
 use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite, Table};
 use crate::status::Tally;
 use crate::store::Versioned;
+use crate::tables::Target;
 
 /// The lanes of one table, as they were last read or written.
-pub(super) type Lanes = BTreeMap<Lane, Versioned<LaneState>>;
+pub(super) type Lanes = HashMap<Lane, Versioned<LaneState>>;
 
 /// A batch whose lanes have been advanced, and whose rows await their bases.
 pub(super) struct Plan<'a> {
+    target: &'a Target,
     items: &'a [Box<Item>],
-    lanes: BTreeMap<Lane, LaneState>,
+    lanes: HashMap<Lane, LaneState>,
     /// The changes and their items' indexes, sorted by key and in order within each.
     steps: Vec<(usize, Step<'a>)>,
     /// By item, where there are handlers.
@@ -45,11 +46,17 @@ pub(super) struct Folded<'a> {
 
 impl<'a> Plan<'a> {
     /// `stored` has every item's lane. A message that is still missing before an item is given up.
-    pub(super) fn new(items: &'a [Box<Item>], stored: &Lanes, mut novelty: Option<Novelty>) -> Self {
+    pub(super) fn new(
+        target: &'a Target,
+        items: &'a [Box<Item>],
+        stored: &Lanes,
+        mut novelty: Option<Novelty>,
+    ) -> Self {
         let steps = Vec::with_capacity(items.len());
         let mut plan = Self {
+            target,
             items,
-            lanes: BTreeMap::new(),
+            lanes: HashMap::default(),
             steps,
             dedupe_keys: HashMap::default(),
             letters: Vec::new(),
@@ -79,7 +86,7 @@ impl<'a> Plan<'a> {
             commit.removed.extend(lane.advance(header).into_iter().map(|id| parts::entry_name(item.lane, id)));
             match item.content {
                 Content::Dead { lost: None, .. } => lane.lose_last(header),
-                Content::Part if parts::may_be_stored(item) => overwrite(commit, parts::keep(item, header)),
+                Content::Part if parts::may_be_stored(self.target) => overwrite(commit, parts::keep(item, header)),
                 _ => {}
             }
         }
@@ -92,10 +99,10 @@ impl<'a> Plan<'a> {
         }
         if let Content::Dead { reason, .. } = &item.content {
             self.letters.push(DeadLetter::new(
-                Some(&item.target.name),
+                Some(&self.target.name),
                 reason,
                 &item.record,
-                &item.target.shaping.redaction,
+                &self.target.shaping.redaction,
             ));
         }
         if let Some(change) = item.change() {
@@ -109,9 +116,18 @@ impl<'a> Plan<'a> {
     }
 
     /// The keys whose bases are needed.
-    pub(super) fn ids(&self) -> impl Iterator<Item = &'a Id> {
-        let changes = self.by_key().map(|steps| steps[0].1.change);
-        changes.filter(|change| !matches!(change.body, Body::Message(_))).map(|change| &change.id)
+    pub(super) fn wanted(&self) -> Vec<Wanted<'a>> {
+        let wanted = |Step { change, floor, .. }: Step<'a>| {
+            let is_refused = floor.refuses(&change.stamp) || floor.refuses_without_row(&change.stamp);
+            let is_new = matches!((change.op, &change.body), (Op::Create | Op::Read, Body::Image(_)));
+            Wanted { id: &change.id, creates: is_new && !is_refused }
+        };
+        let firsts = self.by_key().map(|steps| steps[0].1);
+        firsts.filter(|step| !matches!(step.change.body, Body::Message(_))).map(wanted).collect()
+    }
+
+    pub(super) fn tally(&mut self) -> &mut Tally {
+        &mut self.folded.tally
     }
 
     pub(super) fn fold(
@@ -122,10 +138,11 @@ impl<'a> Plan<'a> {
         context: &Context,
     ) -> Folded<'a> {
         let mut folded = std::mem::take(&mut self.folded);
+        folded.commit.rows.reserve(self.by_key().count());
         for steps in self.by_key() {
             let (first, change) = (&self.items[steps[0].0], steps[0].1.change);
             let (replaces, lane) = (bases.remove(&change.id), &self.lanes[&first.lane]);
-            let (shaping, mut fold, mut last) = (&first.target.shaping, Fold::new(replaces.as_ref()), None);
+            let (shaping, mut fold, mut last) = (&self.target.shaping, Fold::new(replaces.as_ref()), None);
             for (index, step) in steps {
                 if context.reactor.is_none() {
                     let deletes = matches!(step.change.body, Body::Delete | Body::MoveAway(_) | Body::Sweep);
@@ -140,6 +157,7 @@ impl<'a> Plan<'a> {
                 if is_news && matches!(item.content, Content::Change(_)) {
                     folded.reactions.push(Reaction {
                         index: *index,
+                        namespace: &self.target.namespace,
                         item,
                         change: step.change,
                         dedupe_key: self.dedupe_keys[index],
@@ -151,14 +169,18 @@ impl<'a> Plan<'a> {
             fold.left.iter().for_each(|(moved, remains)| overwrite(&mut folded.commit, moves::keep(*moved, remains)));
             if let Some(mut row) = fold.finish(first.lane, change) {
                 shaping.keep_deleted(&mut row, replaces.as_ref(), last);
-                if steps.iter().any(|(_, step)| matches!(step.change.body, Body::Refresh)) {
+                // A row that a hook has filtered out is not listed for a refresh, so its base may hold hidden fields.
+                if context.reshape.is_some() || steps.iter().any(|(_, step)| matches!(step.change.body, Body::Refresh))
+                {
                     row.doc = row.doc.map(|doc| shaping.redaction.document(&doc));
                 }
                 if let Some(reshape) = &context.reshape {
-                    show(&mut row, &first.target.namespace, reshape);
+                    show(&mut row, &self.target.namespace, reshape);
                 }
                 let values = shaping.values(table, &row, &mut folded.tally.misfits);
-                folded.commit.rows.push(RowWrite { row, replaces, values, key: change.key.clone() });
+                let mut keys = steps.iter().filter(|_| row.bookkeeping.missed.is_some()).map(|it| &it.1.change.key);
+                let key = keys.find(|key| **key != Key::NONE).cloned().unwrap_or(Key::NONE);
+                folded.commit.rows.push(RowWrite { row, replaces, values, key });
             }
         }
         for (lane, state) in self.lanes {

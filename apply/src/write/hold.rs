@@ -8,7 +8,7 @@ use std::time::Duration;
 use deltaline_envelope::{Header, Lane, MessageId};
 
 use crate::lane::{LaneState, Place};
-use crate::route::Item;
+use crate::route::{Item, Ticket};
 
 /// What one writer holds for one table at most.
 const MAX_BYTES: usize = 16 << 20;
@@ -46,25 +46,24 @@ impl Hold {
         self.clock += time;
     }
 
-    pub(super) fn insert(&mut self, mut item: Box<Item>, header: Header) {
-        // Held messages must leave room for the missing one to come in.
-        if let Some(ticket) = &mut item.ticket {
-            ticket.room = None;
-        }
+    pub(super) fn insert(&mut self, item: Box<Item>, header: Header) {
         self.arrivals += 1;
         self.bytes += Item::weight(&item.record);
         let lane = self.lanes.entry(item.lane).or_default();
         lane.insert((header.id, self.arrivals), Held { item, header, since: self.clock });
     }
 
-    /// Hands the latest messages back to the input until the rest fit. Each lane keeps one, and with it its clock.
-    pub(super) fn shed(&mut self) {
+    /// Gives the latest messages up until the rest fit. Each lane keeps one, and with it its clock.
+    pub(super) fn shed(&mut self) -> Vec<Ticket> {
+        let mut shed = Vec::new();
         while self.is_overfull()
             && let Some(longest) = self.lanes.values_mut().filter(|held| held.len() > 1).max_by_key(|held| held.len())
             && let Some((_, held)) = longest.pop_last()
         {
             self.bytes -= Item::weight(&held.item.record);
+            shed.extend(held.item.ticket);
         }
+        shed
     }
 
     /// Appends to `ready`, in order, the lane's messages that need wait no longer, and advances `state` over them.

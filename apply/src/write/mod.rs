@@ -1,6 +1,7 @@
 //! Writers. Each has lanes of its own, so batches are committed side by side while every key keeps its order.
 
 mod allotment;
+mod bases;
 mod batch;
 mod cache;
 mod fold;
@@ -22,14 +23,14 @@ use crate::context::Context;
 use crate::route::Item;
 use crate::tables::Target;
 use crate::{Error, SourceError};
-use allotment::Allotment;
+pub(crate) use allotment::Allotment;
 use cache::Cache;
 pub(crate) use gate::NO_REPLAY_MS;
 pub(crate) use moves::values_before;
 use writer::Writer;
 
 enum Job {
-    Write(Vec<Box<Item>>),
+    Write(Arc<Target>, Vec<Box<Item>>),
     Refetch(Refetch),
     /// Answer when all before this is committed. After the `last` no message will come, so give up on missing ones.
     Flush {
@@ -53,7 +54,7 @@ pub(crate) struct Writers(Vec<mpsc::UnboundedSender<Job>>);
 
 impl Writers {
     pub(crate) fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<(), Error>>) -> Self {
-        let allotment = Allotment::of(context);
+        let allotment = context.allotment;
         let start = |_| {
             let (sender, jobs) = mpsc::unbounded_channel();
             tasks.spawn(Writer::new(context.clone(), Cache::new(allotment.cache_bytes)).run(jobs));
@@ -67,13 +68,13 @@ impl Writers {
     }
 
     /// Wakes each writer once, however many of the items are its own.
-    pub(crate) fn write(&self, items: impl IntoIterator<Item = Box<Item>>) {
+    pub(crate) fn write(&self, target: &Arc<Target>, items: impl IntoIterator<Item = Box<Item>>) {
         let items = items.into_iter();
         let share = items.size_hint().0 * 5 / 4 / self.0.len();
         let mut shares: Vec<_> = self.0.iter().map(|_| Vec::with_capacity(share)).collect();
         items.for_each(|item| shares[self.index(item.lane)].push(item));
         for (writer, items) in self.0.iter().zip(shares).filter(|(_, items)| !items.is_empty()) {
-            let _ = writer.send(Job::Write(items));
+            let _ = writer.send(Job::Write(target.clone(), items));
         }
     }
 

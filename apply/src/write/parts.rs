@@ -11,6 +11,7 @@ use crate::Error;
 use crate::context::Context;
 use crate::route::{Content, Item};
 use crate::sink::{Entry, EntryWrite};
+use crate::tables::Target;
 
 pub(super) fn entry_name(lane: Lane, id: MessageId) -> String {
     format!("part/{:03}/{id}", lane.0)
@@ -23,8 +24,8 @@ pub(super) fn keep(item: &Item, header: &Header) -> EntryWrite {
 }
 
 /// A part cannot be searched for hidden fields, so one that may hold some is never stored.
-pub(super) fn may_be_stored(item: &Item) -> bool {
-    item.target.shaping.redaction.0.is_empty()
+pub(super) fn may_be_stored(target: &Target) -> bool {
+    target.shaping.redaction.0.is_empty()
 }
 
 /// The parts that may not be stored: those of the latest envelope on each lane. If the worker ends before the last
@@ -34,7 +35,7 @@ pub(super) struct Parts(BTreeMap<(Lane, MessageId), Bytes>);
 
 impl Parts {
     /// If the item is a last part, makes it the whole envelope.
-    pub(super) async fn assemble(&mut self, context: &Context, item: &mut Item) -> Result<(), Error> {
+    pub(super) async fn assemble(&mut self, context: &Context, target: &Target, item: &mut Item) -> Result<(), Error> {
         let (Content::Part, &Some(Header { kind: Kind::Part { index, of }, id, .. })) = (&item.content, &item.header)
         else {
             return Ok(());
@@ -43,7 +44,7 @@ impl Parts {
             (1..u64::from(index)).rev().map(|back| MessageId { number: id.number.saturating_sub(back), ..id });
         self.0.retain(|&(lane, kept), _| lane != item.lane || earlier.clone().any(|id| id == kept));
         if index < of {
-            self.0.extend((!may_be_stored(item)).then(|| ((item.lane, id), item.record.value.clone())));
+            self.0.extend((!may_be_stored(target)).then(|| ((item.lane, id), item.record.value.clone())));
             return Ok(());
         }
         let mut whole = Vec::new();
@@ -51,7 +52,7 @@ impl Parts {
             let part = match self.0.remove(&(item.lane, id)) {
                 None => context
                     .store
-                    .entries(&item.target.table(), &[entry_name(item.lane, id)])
+                    .entries(&target.table(), &[entry_name(item.lane, id)])
                     .await?
                     .pop()
                     .flatten()
@@ -69,7 +70,7 @@ impl Parts {
         }
         whole.extend_from_slice(&item.record.value);
         item.record.value = whole.into();
-        item.set_content(Content::decode(&mut context.decoder(), &item.record, item.lane));
+        item.set_content(target, Content::decode(&mut context.decoder(), &item.record, item.lane));
         Ok(())
     }
 }

@@ -24,7 +24,10 @@ impl Pauses {
         let lane = items[index].lane;
         let (ready, others): (Vec<_>, Vec<_>) = items.drain(index..).partition(|item| item.lane == lane);
         items.extend(others);
-        self.0.insert(lane, Pause { until, ready, later: Vec::new() });
+        // An earlier message of a paused lane can fail too, when the batch that was rolled back runs again.
+        let pause = self.0.entry(lane).or_insert(Pause { until, ready: Vec::new(), later: Vec::new() });
+        pause.until = pause.until.max(until);
+        pause.ready.splice(..0, ready);
     }
 
     pub(super) fn contains(&self, lane: Lane) -> bool {

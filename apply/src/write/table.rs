@@ -1,15 +1,16 @@
 //! Commits one writer's messages for one table, whatever other workers do meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltaline_envelope::{Id, Lane};
+use deltaline_envelope::{Body, Id, Lane};
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::allotment::Allotment;
+use super::allotment::BatchSize;
+use super::bases::Bases;
 use super::batch::{Folded, Lanes, Plan};
 use super::cache::Cache;
 use super::hold::Hold;
@@ -18,15 +19,11 @@ use super::pause::{Pause, Pauses};
 use crate::Error;
 use crate::context::Context;
 use crate::handler::{Decision, Novelty, Setback};
-use crate::lane::{Condition, LaneState, Place};
+use crate::lane::{LaneState, Place};
 use crate::route::{Content, Item};
 use crate::sink::{Row, SinkError};
 use crate::tables::Target;
 
-/// Handlers run one after another while their transaction holds its locks. So their batches begin with this many
-/// messages, and grow or shrink until they take about this long.
-const FIRST_HANDLER_BATCH: usize = 512;
-const HANDLER_TIME: Duration = Duration::from_millis(500);
 const HANDLER_DEADLINE: Duration = Duration::from_secs(3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
@@ -36,7 +33,7 @@ const CONFLICTS_TO_STOP: u32 = 60;
 
 pub(super) struct TableWriter {
     context: Arc<Context>,
-    cache: Cache,
+    bases: Bases,
     target: Arc<Target>,
     lanes: Lanes,
     hold: Hold,
@@ -46,30 +43,14 @@ pub(super) struct TableWriter {
     paused: Pauses,
     /// The dead letters of the messages being committed, which a repeated attempt must not keep or count again.
     buried: HashSet<String>,
-    allotment: Allotment,
-    /// How many messages have lately fitted the allotment of bases.
-    batch_limit: usize,
-    handler_limit: usize,
+    size: BatchSize,
 }
 
 impl TableWriter {
     pub(super) fn new(context: Arc<Context>, cache: Cache, target: Arc<Target>) -> Self {
         let (lanes, hold, parts, paused, buried) = Default::default();
-        let allotment = Allotment::of(&context);
-        Self {
-            context,
-            cache,
-            target,
-            lanes,
-            hold,
-            waiting_lanes: 0,
-            parts,
-            paused,
-            buried,
-            allotment,
-            batch_limit: allotment.batch_messages,
-            handler_limit: FIRST_HANDLER_BATCH,
-        }
+        let (bases, size) = (Bases::new(cache), BatchSize::new(context.allotment, context.reactor.is_some()));
+        Self { context, bases, target, lanes, hold, waiting_lanes: 0, parts, paused, buried, size }
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -92,8 +73,8 @@ impl TableWriter {
     /// Commits the messages that are in order, and holds those that follow a gap.
     pub(super) async fn write(&mut self, items: Vec<Box<Item>>) -> Result<(), Error> {
         self.load_lanes(&items).await?;
-        let (mut ahead, mut ready) = (BTreeMap::new(), Vec::with_capacity(items.len()));
-        for item in items.into_iter().filter_map(|item| self.paused.pass(item)) {
+        let (mut ahead, mut ready) = (HashMap::default(), Vec::with_capacity(items.len()));
+        for mut item in items.into_iter().filter_map(|item| self.paused.pass(item)) {
             if let Some(header) = &item.header {
                 let lane = ahead.entry(item.lane).or_insert_with(|| self.lanes[&item.lane].value.clone());
                 match lane.place(header) {
@@ -101,6 +82,8 @@ impl TableWriter {
                     Place::Next => drop(lane.advance(header)),
                     Place::AfterGap => {
                         let header = header.clone();
+                        // Held messages must leave room for the missing one to come in.
+                        item.ticket.iter_mut().for_each(|ticket| self.context.backlog.set_aside(ticket));
                         self.hold.insert(item, header);
                         continue;
                     }
@@ -112,7 +95,7 @@ impl TableWriter {
         // Most gaps are only messages that another worker has committed.
         self.poll(Duration::ZERO).await?;
         if self.context.redelivers {
-            self.hold.shed();
+            self.context.backlog.hand_back(self.hold.shed());
         } else if self.hold.is_overfull() {
             self.stop_waiting().await?;
         }
@@ -163,17 +146,16 @@ impl TableWriter {
         let (mut items, has_handler) = (VecDeque::from(items), self.context.reactor.is_some());
         let (mut limit, mut conflicts, mut pauses) = (usize::MAX, 0, crate::pauses());
         while !items.is_empty() {
-            let most = if has_handler { self.handler_limit } else { items.len() };
             // A part goes alone, since the next one may need it from the sink.
-            let candidates = items.iter().take(limit.min(self.batch_limit).min(most));
+            let candidates = items.iter().take(limit.min(self.size.messages()));
             let count = candidates.take_while(|item| !matches!(item.content, Content::Part)).count().max(1);
             let batch = &mut items.make_contiguous()[..count];
             let span = tracing::debug_span!("commit", table = self.target.name, messages = count);
             let began = Instant::now();
             match self.attempt(batch).instrument(span).await {
                 Ok(None) => {
-                    self.pace_handlers(count, began.elapsed());
-                    items.drain(..count).filter_map(|item| item.ticket).for_each(|ticket| ticket.ack());
+                    self.size.took(count, began.elapsed());
+                    self.context.backlog.ack(items.drain(..count).filter_map(|item| item.ticket));
                     (limit, conflicts, pauses) = (limit.saturating_mul(2), 0, crate::pauses());
                 }
                 Ok(Some(setback)) => {
@@ -191,11 +173,18 @@ impl TableWriter {
                         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
                     }
                 }
-                Err(Error::Sink(SinkError::TooLarge)) if count > 1 => self.batch_limit = count.div_ceil(4),
+                Err(Error::Sink(SinkError::TooLarge)) if count > 1 => self.size.was_too_large(count),
                 Err(Error::Sink(SinkError::Rejected(_))) if count > 1 => limit = count.div_ceil(2),
                 // A refetched document that the sink refuses has its dead letter already, and its row stays incomplete.
                 Err(Error::Sink(SinkError::Rejected(_))) if batch[0].ticket.is_none() && !has_handler => {
-                    drop(items.pop_front())
+                    if let Some(Body::Refresh) =
+                        items.pop_front().as_ref().and_then(|item| item.change()).map(|it| &it.body)
+                    {
+                        tracing::error!(
+                            table = self.target.name,
+                            "the sink refuses a row under the new settings, so it stays as it was; `deltaline verify` names it"
+                        );
+                    }
                 }
                 Err(Error::Sink(SinkError::Rejected(reason))) if batch[0].reject(reason.clone(), has_handler) => {}
                 Err(error) => return Err(error),
@@ -203,14 +192,6 @@ impl TableWriter {
         }
         self.buried.clear();
         Ok(())
-    }
-
-    fn pace_handlers(&mut self, count: usize, took: Duration) {
-        if took > 2 * HANDLER_TIME {
-            self.handler_limit = self.handler_limit.min(count.div_ceil(2));
-        } else if took < HANDLER_TIME && count == self.handler_limit {
-            self.handler_limit = 2 * count;
-        }
     }
 
     fn set_back(&mut self, items: &mut VecDeque<Box<Item>>, setback: Setback) -> Result<(), Error> {
@@ -229,20 +210,19 @@ impl TableWriter {
     /// Gives a handler's failure, if one rolled the batch back.
     async fn attempt(&mut self, items: &mut [Box<Item>]) -> Result<Option<Setback>, Error> {
         self.load_lanes(items).await?;
-        let (context, table) = (self.context.clone(), self.target.table());
-        let (store, namespace) = (&context.store, &self.target.namespace);
-        self.parts.assemble(&context, &mut items[0]).await?;
+        let (context, target, table) = (self.context.clone(), self.target.clone(), self.target.table());
+        let (store, namespace) = (&context.store, &target.namespace);
+        self.parts.assemble(&context, &target, &mut items[0]).await?;
         let mut novelty = None;
         if let Some(reactor) = &context.reactor {
             let questions = Novelty::questions(namespace, items.iter().filter_map(|item| item.change()));
             novelty = Some(Novelty::new(namespace, store.call(|_| reactor.seen(&table, &questions)).await?));
         }
-        let mut plan = Plan::new(items, &self.lanes, novelty);
-        let (bases, (hits, misses)) = self.bases(plan.ids().collect(), items.len()).await?;
+        let mut plan = Plan::new(&target, items, &self.lanes, novelty);
+        let bases = self.bases(&mut plan, items.len()).await?;
         let mut letters = std::mem::take(&mut plan.letters);
         letters.retain(|letter| !self.buried.contains(&letter.id));
-        let mut folded = plan.fold(bases, &self.lanes, &table, &context);
-        (folded.tally.cache_hits, folded.tally.cache_misses) = (hits, misses);
+        let folded = plan.fold(bases, &self.lanes, &table, &context);
         store.bury(&letters).await?;
         self.buried.extend(letters.into_iter().map(|letter| letter.id));
         let Folded { commit, receipts, reactions, .. } = &folded;
@@ -259,32 +239,16 @@ impl TableWriter {
         Ok(setback)
     }
 
-    /// The stored rows of these keys: from the cache, and the rest in one read. Also the cache's hits and misses.
-    async fn bases(&mut self, ids: Vec<&Id>, messages: usize) -> Result<(HashMap<Id, Row>, (u64, u64)), SinkError> {
-        let max_bytes = if ids.len() > 1 { self.allotment.base_bytes } else { usize::MAX };
-        let (mut bases, mut unknown) = (HashMap::with_capacity_and_hasher(ids.len(), Default::default()), Vec::new());
-        {
-            let cache = self.cache.lock();
-            for id in ids {
-                match cache.get(&self.target, id) {
-                    Some(row) => _ = bases.insert(id.clone(), row),
-                    None => unknown.push(id.clone()),
-                }
-            }
-        }
-        let lookups = (bases.len() as u64, unknown.len() as u64);
-        if !unknown.is_empty() {
-            let table = self.target.table();
-            let read = self.context.store.call(|sink| sink.rows(&table, &unknown, max_bytes)).await?;
-            bases.extend(read.into_iter().map(|row| (row.id.clone(), row)));
-        }
+    async fn bases(&mut self, plan: &mut Plan<'_>, messages: usize) -> Result<HashMap<Id, Row>, SinkError> {
+        let wanted = plan.wanted();
+        let max_bytes = if wanted.len() > 1 { self.context.allotment.base_bytes } else { usize::MAX };
+        let bases = self.bases.load(&self.context, &self.target, wanted, max_bytes, plan.tally()).await?;
         let bytes: usize = bases.values().filter_map(Row::whole).map(|doc| doc.as_str().len()).sum();
         if bytes > max_bytes {
             return Err(SinkError::TooLarge);
-        } else if bytes < self.allotment.base_bytes / 3 && messages == self.batch_limit {
-            self.batch_limit = (2 * messages).min(self.allotment.batch_messages);
         }
-        Ok((bases, lookups))
+        self.size.had_bases(messages, bytes);
+        Ok(bases)
     }
 
     fn committed(&mut self, Folded { commit, lanes, tally, .. }: Folded<'_>) {
@@ -293,15 +257,14 @@ impl TableWriter {
             let (floor, condition) = (after.value.floor, after.value.condition);
             let before = self.lanes.insert(lane, after).unwrap_or_default().value;
             needs_upkeep |= (before.floor, before.condition) != (floor, condition);
-            if condition == Condition::Broken && before.condition != condition {
+            if condition.is_broken() && !before.condition.is_broken() {
+                self.context.store.status.send_modify(|status| status.add_breaks(&self.target.namespace, 1));
                 tracing::debug!(table = self.target.name, lane = lane.0, %floor, "a lane has lost messages");
             }
         }
-        let mut cache = self.cache.lock();
-        for write in commit.rows {
-            needs_upkeep |= write.replaces.iter().chain([&write.row]).any(|row| row.bookkeeping.missed.is_some());
-            cache.put(&self.target, write.row);
-        }
+        let is_incomplete = |row: &Row| row.bookkeeping.missed.is_some();
+        needs_upkeep |= commit.rows.iter().any(|write| write.replaces.iter().chain([&write.row]).any(is_incomplete));
+        self.bases.remember(&self.target, commit.rows.into_iter().map(|write| write.row));
         self.context.store.status.send_modify(|status| status.add(&self.target.namespace, &tally));
         if needs_upkeep {
             self.target.wake_upkeep(&self.context);
@@ -311,11 +274,7 @@ impl TableWriter {
     /// Drops what this writer believed of a batch's lanes and rows.
     fn forget(&mut self, items: &[Box<Item>]) {
         self.context.store.status.send_modify(|status| status.conflicts += 1);
-        for item in items {
-            self.lanes.remove(&item.lane);
-            if let Some(change) = item.change() {
-                self.cache.lock().forget(&self.target, &change.id);
-            }
-        }
+        items.iter().for_each(|item| drop(self.lanes.remove(&item.lane)));
+        self.bases.forget(&self.target, items.iter().filter_map(|item| Some(&item.change()?.id)));
     }
 }

@@ -78,18 +78,18 @@ impl Writer {
     }
 
     async fn work(&mut self, jobs: Vec<Job>) -> Result<(), Error> {
-        let (mut by_table, mut refetches) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let (mut by_table, mut refetches) = (BTreeMap::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Write(items) => {
-                    items.into_iter().for_each(|item| by_table.entry(item.target.number).or_default().push(item))
+                Job::Write(target, items) => {
+                    by_table.entry(target.number).or_insert_with(|| (target, Vec::new())).1.extend(items);
                 }
                 Job::Refetch(refetch) => refetches.push(refetch),
                 Job::Flush { last, done } => self.flushes.push((last, done)),
             }
         }
-        for items in by_table.into_values() {
-            self.table(&items[0].target.clone()).write(items).await?;
+        for (target, items) in by_table.into_values() {
+            self.table(&target).write(items).await?;
         }
         for refetch in refetches {
             self.refetch(refetch).await?;
@@ -129,9 +129,9 @@ impl Writer {
     }
 }
 
-fn fetched(context: &Context, target: &Arc<Target>, epoch: u16, value: bytes::Bytes) -> Result<Box<Item>, SourceError> {
+fn fetched(context: &Context, target: &Target, epoch: u16, value: bytes::Bytes) -> Result<Box<Item>, SourceError> {
     match context.decoder().decode(&Record { value, ..Record::default() })? {
-        Decoded::Change(_, Reading { mut change, damage: None }) => {
+        Decoded::Change(_, Reading { mut change, damage: None, .. }) => {
             // Its time is the worker's own, which must never be compared with a producer's.
             (change.stamp.emitted, change.details) = (0, None);
             Ok(Item::of_upkeep(target, epoch, change))

@@ -37,6 +37,7 @@ pub(super) struct Source<'a> {
     position: Option<Raw<'a>>,
     pub(super) disambiguated_paths: Option<Cow<'a, str>>,
     pub(super) shard_key: Option<Cow<'a, str>>,
+    pub(super) omission: Option<Cow<'a, str>>,
     /// Whether our producer looked `after` up, some time after the change.
     pub(super) lookup: bool,
     ord: Option<i64>,
@@ -75,6 +76,7 @@ impl<'a> Source<'a> {
             "position" => reader.optional(&mut self.position, Reader::raw),
             "disambiguatedPaths" => reader.optional(&mut self.disambiguated_paths, Reader::string),
             "shardKey" => reader.optional(&mut self.shard_key, Reader::string),
+            "omission" => reader.optional(&mut self.omission, Reader::string),
             "lookup" => reader.raw().map(|value| self.lookup = value.get() == "true"),
             "ord" => reader.optional(&mut self.ord, Reader::integer),
             "lsid" => reader.optional(&mut self.lsid, Reader::raw),

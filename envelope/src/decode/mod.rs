@@ -21,7 +21,7 @@ pub use outbox::OUTBOX;
 pub use row::{RowEvent, Types};
 
 use crate::column::schema::Schemas;
-use crate::{Change, Namespace, Record, Stamp};
+use crate::{Change, Namespace, Omission, Record, Stamp};
 use envelope::Envelope;
 use fields::Fields;
 
@@ -66,6 +66,8 @@ pub struct Reading {
     pub change: Change,
     /// Why the body could not be read.
     pub damage: Option<DecodeError>,
+    /// What its producer leaves out. Only ours says.
+    pub omission: Option<Omission>,
 }
 
 /// The records that are counted and never land as rows.

@@ -8,7 +8,7 @@ use crate::json::reader::{Raw, Reader};
 use crate::json::tree::{Json, Member, with_members};
 use crate::json::typed::member;
 use crate::json::written;
-use crate::{Body, Change, Delta, Details, Document, Key, Namespace, Op, Record};
+use crate::{Body, Change, Delta, Details, Document, Key, Namespace, Omission, Op, Record};
 
 pub(super) fn read<'a>(
     record: &Record,
@@ -37,7 +37,8 @@ pub(super) fn read<'a>(
     {
         return Ok(Decoded::Notice(notice));
     }
-    Ok(Decoded::Change(namespace, Reading { change, damage }))
+    let omission = Omission::read(envelope.source.omission.as_deref()).filter(|_| stamp.stock.is_none());
+    Ok(Decoded::Change(namespace, Reading { change, damage, omission }))
 }
 
 /// The key stands in our `source`, in Debezium's record key, or failing those in the document.

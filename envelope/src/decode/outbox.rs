@@ -40,5 +40,5 @@ pub(super) fn read<'a>(record: &Record, payload: &str) -> Result<Option<Decoded<
             ..Details::default()
         })),
     };
-    Ok(Some(Decoded::Change(namespace, Reading { change, damage: None })))
+    Ok(Some(Decoded::Change(namespace, Reading { change, damage: None, omission: None })))
 }

@@ -182,7 +182,7 @@ impl<'a> RowEvent<'a> {
         };
         let (key, source_ms) = (Key::from_stored(key.as_str()), self.stamp.stock.map_or(0, |stock| stock.source_ms));
         let change = Change { id, key, stamp: self.stamp, op: self.op, source_ms, body, details };
-        Ok(Reading { change, damage })
+        Ok(Reading { change, damage, omission: None })
     }
 
     fn column_type(&self, name: &str, value: &Raw<'_>, types: &Types) -> ColumnType {

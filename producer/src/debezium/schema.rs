@@ -131,6 +131,7 @@ fn source() -> Schema {
         ("disambiguatedPaths", string().optional()),
         ("lookup", of("boolean").optional()),
         ("shardKey", string().optional()),
+        ("omission", string().optional()),
     ])
     .versioned("io.debezium.connector.mongo.Source")
 }

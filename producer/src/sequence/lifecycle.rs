@@ -70,10 +70,15 @@ impl Sequencer {
             return Err(Error::Dropped(namespace.clone()));
         }
         // `movePrimary` can show as a drop, though every document is still there.
-        if self.source.is_sharded() && self.look_up(namespace).await?.origin().is_some() {
-            return self.replaced(namespace, position).await;
+        let found = if self.source.is_sharded() { self.look_up(namespace).await?.origin() } else { None };
+        match found {
+            None => self.gone(index, position).await,
+            Some(_) if self.config.snapshot_mode == SnapshotMode::NoData => {
+                tracing::warn!(collection = %namespace, "moved or created anew, which only a snapshot can tell; the sinks keep its rows");
+                self.present(index, found).await;
+            }
+            Some(_) => self.replaced(namespace, position).await?,
         }
-        self.gone(index, position).await;
         Ok(())
     }
 
@@ -182,7 +187,17 @@ impl Sequencer {
         Ok(())
     }
 
-    pub(super) async fn present(&mut self, index: CollectionIndex, origin: Option<Origin>) {
+    /// Notices that a collection exists again. Before 6.1 no event says so until it has a document.
+    pub(super) async fn look_again(&mut self, index: CollectionIndex) -> Result<(), Error> {
+        if self.collections[index].absent
+            && let Found::Collection(origin) = self.look_up(&self.collections[index].namespace.clone()).await?
+        {
+            self.present(index, Some(origin)).await;
+        }
+        Ok(())
+    }
+
+    async fn present(&mut self, index: CollectionIndex, origin: Option<Origin>) {
         self.collections[index].absent = false;
         self.snapshots.wake(index);
         self.edit(index, Edit::Present(origin)).await;

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use deltaline_envelope::{Header, Kind, Lane, MessageId, Namespace, Origin, Position, Predecessor, RunId};
 
+use crate::Config;
 use crate::checkpoint::Collection;
-use crate::filter::through;
-use crate::{Config, Filter};
 
 pub(super) struct Numbering {
     pub(super) namespace: Namespace,
@@ -19,7 +18,8 @@ pub(super) struct Numbering {
     seen: [u64; Lane::COUNT],
     /// A bound on the positions that each lane has had.
     highest: [Position; Lane::COUNT],
-    start: Position,
+    /// What comes before a lane that has had no message.
+    start: Predecessor,
     /// The highest position sent.
     pub(super) position: Position,
 }
@@ -27,16 +27,16 @@ pub(super) struct Numbering {
 impl Numbering {
     /// Begins a run.
     pub(super) fn new(namespace: &Namespace, state: &Collection, config: &Config) -> Self {
-        let filter = config.filter.as_ref().map(Filter::query);
+        let is_filling = state.snapshot.as_ref().is_some_and(|snapshot| snapshot.extent.is_first());
         Self {
             namespace: namespace.clone(),
-            origin: through(state.origin, filter.as_ref()),
+            origin: state.origin.omitting(config.omission(namespace)),
             run: RunId(rand::random()),
             inherited: state.lanes.clone(),
             sent: [0; Lane::COUNT],
             seen: [0; Lane::COUNT],
             highest: [state.position; Lane::COUNT],
-            start: state.start,
+            start: if is_filling { Predecessor::Start(state.start) } else { Predecessor::Join(state.start) },
             position: state.position,
         }
     }
@@ -46,10 +46,10 @@ impl Numbering {
         self.position = self.position.max(position);
         self.sent[lane.index()] += 1;
         let number = self.sent[lane.index()];
-        let predecessor = (number == 1)
-            .then(|| self.inherited.get(&lane).map_or(Predecessor::Start(self.start), |&id| Predecessor::Message(id)));
+        let predecessor =
+            (number == 1).then(|| self.inherited.get(&lane).map_or(self.start, |&id| Predecessor::Message(id)));
         let highest = &mut self.highest[lane.index()];
-        let since = (!matches!(predecessor, Some(Predecessor::Start(_)))).then_some(*highest);
+        let since = (predecessor != Some(self.start)).then_some(*highest);
         *highest = position.max(*highest);
         let id = MessageId { run: self.run, number };
         Header { namespace: self.namespace.clone(), origin: self.origin, lane, id, predecessor, position, since, kind }

@@ -91,19 +91,22 @@ impl Sequencer {
                 return Err(Refusal::Missing(collection));
             }
             self.begin_snapshot(index, Snapshot { extent: self.again(index), ..Snapshot::default() }).await;
-        } else if self.snapshots.extent(index).is_some() {
-            return Err(Refusal::Running(collection));
-        } else {
-            self.snapshot_again(index, filter, rate).await.map_err(refusal)?;
+            return Ok(());
         }
-        Ok(())
+        let was_absent = self.collections[index].absent;
+        self.look_again(index).await.map_err(refusal)?;
+        match self.snapshots.extent(index) {
+            None => self.snapshot_again(index, filter, rate).await.map_err(refusal),
+            Some(_) if was_absent => Ok(()),
+            Some(_) => Err(Refusal::Running(collection)),
+        }
     }
 
     /// Nobody hears a signal's refusal, so a snapshot that is under way begins again, wide enough for both.
     async fn execute(&mut self, namespace: &Namespace, filter: Option<Query>) -> Result<Result<(), Refusal>, Error> {
         let Some(index) = self.index_of(namespace) else { return Ok(Ok(())) };
         match self.config.retry.run(|| exists(&self.source, namespace, filter.as_ref())).await {
-            Ok(true) => {}
+            Ok(true) => self.look_again(index).await?,
             Ok(false) => return Ok(Err(Refusal::Missing(namespace.clone()))),
             Err(error @ (Error::Server { .. } | Error::Unsupported { .. })) => {
                 return Ok(Err(Refusal::Source(error.to_string())));

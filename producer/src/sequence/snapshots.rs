@@ -18,10 +18,14 @@ use crate::{Config, Error, Share, Source};
 /// The size of envelopes that a chunk aims at.
 const CHUNK_BYTES: usize = 2 << 20;
 
+/// And how long its read should take at most, since changes may wait for it.
+const CHUNK_TIME: Duration = Duration::from_millis(200);
+
 /// A range starts with this many documents, since their size is not known yet.
 const FIRST_CHUNK: u32 = 16;
+const SLOW_CHUNK: u32 = 256;
 
-/// How long changes wait for a chunk. It doubles with each chunk that is given up, so that a slow server still gets
+/// How long changes wait for a chunk. It doubles while chunks are given up, so that a slow server still gets
 /// through its snapshot.
 const PATIENCE: Duration = Duration::from_millis(500);
 const MAX_PATIENCE: Duration = Duration::from_secs(32);
@@ -71,6 +75,7 @@ struct Scan {
 struct Read {
     collection: CollectionIndex,
     scan: usize,
+    took: Duration,
     outcome: Result<(Envelopes, Option<Range>), Failure>,
 }
 
@@ -181,7 +186,7 @@ impl Snapshots {
 
     /// What came of the next read to end, or `None` if none is under way. Cancelling the call loses nothing.
     pub(super) async fn next(&mut self) -> Option<Outcome> {
-        let (task, Read { collection, scan: index, outcome }) = match self.reads.join_next_with_id().await? {
+        let (task, Read { collection, scan: index, took, outcome }) = match self.reads.join_next_with_id().await? {
             Err(error) if error.is_cancelled() => return Some(Outcome::Again),
             read => crate::joined(read),
         };
@@ -194,7 +199,13 @@ impl Snapshots {
         Some(match outcome {
             Ok((envelopes, rest)) => {
                 let fitting = CHUNK_BYTES * envelopes.len().max(1) / envelopes.bytes().max(1);
-                scan.documents = (fitting as u32).min(scan.documents.saturating_mul(8)).clamp(1, self.max_documents);
+                // Over a slow link even the smallest chunk is late, so time alone never makes it tiny.
+                let timely = (f64::from(scan.documents) * CHUNK_TIME.div_duration_f64(took)) as u32;
+                let most = timely.max(SLOW_CHUNK).min(scan.documents.saturating_mul(8));
+                scan.documents = (fitting as u32).min(most).clamp(1, self.max_documents);
+                if took < PATIENCE {
+                    job.patience = PATIENCE;
+                }
                 scan.range.clone_from(&rest);
                 Outcome::Chunk(envelopes, Advance::Chunk { collection, range: index, rest })
             }
@@ -252,6 +263,7 @@ impl Job {
         let (range, limit) = (self.scans[scan].range.clone().unwrap_or_default(), self.scans[scan].documents);
         async move {
             let (mut envelopes, position, now) = (Envelopes::default(), Position::of_read(time), wall_clock());
+            let began = Instant::now();
             let read = source.read_chunk(&namespace, &range, time, limit, |id, document| {
                 if split != Share::WHOLE && !split.owns(encoder.lane(id)?) {
                     return Ok(());
@@ -259,7 +271,7 @@ impl Job {
                 envelopes.push(collection, &mut encoder, &Event::new(Operation::Read(document), id, position), now)
             });
             let outcome = read.await.map(|rest| (envelopes, rest));
-            Read { collection, scan, outcome }
+            Read { collection, scan, took: began.elapsed(), outcome }
         }
     }
 }

@@ -11,12 +11,14 @@ use super::chunk::id_of;
 use super::reply::Reply;
 use super::{Source, timestamp, wall_clock};
 use crate::format::FieldRule;
+use crate::omission::omission;
 use crate::{Config, Error};
 
 impl Source {
-    /// As [`Source::origin`], with the filter of its fetches and scans.
+    /// As [`Source::origin`], with what is left out of its fetches and scans.
     pub async fn origin_of_fetches(&self, namespace: &Namespace) -> Result<Origin, Error> {
-        Ok(crate::filter::through(self.origin(namespace).await?, self.filter.as_deref()))
+        let omission = omission(self.filter.as_deref(), FieldRule::edits(&self.fields, namespace));
+        Ok(self.origin(namespace).await?.omitting(omission))
     }
 
     /// Reads these documents at one time, and gives an envelope for each: a read, or a delete if it is gone.

@@ -9,7 +9,7 @@ use super::{ClickHouseSink, quote};
 use crate::inspection::{bookkeeping_advice, table_advice};
 
 const ON_DATABASE: &str =
-    "SELECT, INSERT, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, ALTER ADD COLUMN, ALTER DELETE";
+    "SELECT, INSERT, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, ALTER ADD COLUMN, ALTER DELETE, ALTER UPDATE";
 
 /// For the table function that carries a batch's keys.
 const ON_SERVER: &str = "CREATE TEMPORARY TABLE ON *.*";

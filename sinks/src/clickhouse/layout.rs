@@ -97,9 +97,10 @@ pub(super) struct Typed {
 }
 
 impl Typed {
-    pub(super) fn describe(&self) -> Column {
+    pub(super) fn describe(&self, years: &Years) -> Column {
         let mut column = Column::new(&self.name, self.kind.clone());
         column.native = Some(self.sql.clone());
+        column.years = matches!(self.native, Some(Native::Date32 | Native::DateTime64(_))).then(|| years.clone());
         column
     }
 

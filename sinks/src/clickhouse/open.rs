@@ -67,7 +67,7 @@ impl ClickHouseSink {
             self.remove_below_floors(table, Among::Committed).await?;
         }
         let has_rows = self.client.finds(&format!("{} FINAL WHERE {STATE} = {}", layout.rows, State::LIVE)).await?;
-        Ok(Opened { has_rows, columns: layout.columns.iter().map(Typed::describe).collect() })
+        Ok(Opened { has_rows, columns: layout.columns.iter().map(|column| column.describe(&self.years)).collect() })
     }
 
     /// Makes the checks of [`Self::open_table`] and none of its changes, and says whether the table exists.

@@ -252,11 +252,12 @@ impl ElasticsearchSink {
         let mut meta = description.mappings["_meta"].as_object().cloned().unwrap_or_default();
         meta.insert("deltaline".into(), json!(mark));
         let mut mapping = json!({ "_meta": meta, "properties": { OWN: own_mapping() } });
-        if description.mappings["dynamic_templates"].as_array().is_none_or(Vec::is_empty) {
-            // By default a fraction gets 32 bits, and a long array of them becomes a vector.
-            let doubles = json!({ "match_mapping_type": "double", "mapping": { "type": "double" } });
-            mapping["dynamic_templates"] = json!([{ "deltaline_doubles": doubles }]);
-        }
+        let mut templates = description.mappings["dynamic_templates"].as_array().cloned().unwrap_or_default();
+        // By default a fraction gets 32 bits, and a long array of them becomes a vector. The user's own come first, and win.
+        templates.retain(|template| template.get("deltaline_doubles").is_none());
+        templates
+            .push(json!({ "deltaline_doubles": { "match_mapping_type": "double", "mapping": { "type": "double" } } }));
+        mapping["dynamic_templates"] = templates.into();
         self.put_mapping(name, mapping).await?.read_openly(&action).map(|_| mark)
     }
 

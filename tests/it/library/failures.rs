@@ -157,3 +157,16 @@ async fn a_deadlock_between_writers_is_no_failure_and_does_not_recur() -> Result
     assert_eq!(journal.0.texts("SELECT n::text FROM a UNION ALL SELECT n::text FROM b").await?, ["42", "42"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_change_that_fails_when_its_batch_runs_again_displaces_no_later_one() -> Result<()> {
+    let (journal, mut script, is_down) = (Journal::new().await?, Script::new(), Arc::new(AtomicBool::new(false)));
+    let scribe = Scribe::acting(move |it| match (it.op, it.attempt) {
+        (Op::Update, 1) if !is_down.swap(true, SeqCst) => Act::Fail,
+        (Op::Create, 1) if is_down.load(SeqCst) => Act::Fail,
+        _ => Act::Succeed,
+    });
+    run(journal.handlers(scribe).await?, [script.insert(doc! { "_id": 1 }), script.set(1, doc! { "n": 1 })]).await?;
+    assert_eq!(journal.pick(&["op", "attempt"]).await?, json!([["Create", 2], ["Update", 2]]));
+    Ok(())
+}

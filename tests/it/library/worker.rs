@@ -78,3 +78,36 @@ async fn a_worker_that_has_failed_is_not_live() -> Result<()> {
     assert!(matches!(ended, Err(deltaline_apply::Error::Sink(_))) && !monitor.is_live(), "{ended:?}");
     Ok(())
 }
+
+async fn reshape_under(config: &Config, store: &Store, messages: Vec<Message>) -> Result<()> {
+    let worker = Worker::new(deltaline_sinks::connect(store.url()).await?, config.clone());
+    let mut feed =
+        Feed::start(worker.with_reshape(|_, order| (order["paid"] == true).then(|| json!({ "was": order }))));
+    feed.send(messages);
+    feed.finish().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_hook_sees_no_field_that_was_hidden_since_and_a_soft_deleted_row_only_as_it_was() -> Result<()> {
+    let (store, mut script, mut config) = (Store::sqlite()?, Script::new(), Config::default());
+    let orders = [(1, false), (2, true)].map(|(id, paid)| script.insert(doc! { "_id": id, "paid": paid, "card": 7 }));
+    config.tables.entry("shop.orders".parse()?).or_default().soft_deletes = true;
+    reshape_under(&config, &store, [&orders[..], &[script.delete(2)]].concat()).await?;
+
+    config.tables.values_mut().for_each(|table| table.exclude = vec!["card".into()]);
+    reshape_under(&config, &store, vec![script.set(1, doc! { "paid": true })]).await?;
+    let shown = |id| json!({ "was": { "_id": id, "paid": true } });
+    assert_eq!(store.rows("orders").await?, json!({ "1": shown(1), "2": shown(2) }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn rows_that_a_hook_has_filtered_out_do_not_hold_up_the_purge() -> Result<()> {
+    let (store, mut script, config) = (Store::postgres().await?, Script::new(), Config::default());
+    reshape_under(&config, &store, (1..=1500).map(|id| script.insert(doc! { "_id": id })).collect()).await?;
+    reshape_under(&config, &store, vec![script.delete(9999)]).await?;
+    store.execute("UPDATE _deltaline_tombstones SET stored_at = now() - interval '40 days'").await?;
+    reshape_under(&config, &store, Vec::new()).await?;
+    assert_eq!(store.count("_deltaline_tombstones").await?, 1500);
+    Ok(())
+}

@@ -69,3 +69,24 @@ async fn neither_a_refetch_nor_a_repair_brings_in_what_the_producer_has_begun_to
     assert_eq!(store.rows("orders").await?, json!({ "1": { "_id": 1, "n": 1 } }));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_repair_reads_the_source_only_as_the_producer_does() -> Result<()> {
+    let (pipeline, refusal) = (Pipeline::new().await?, ["the same --filter"]);
+    let hidden = format!("--exclude-field={}.n", pipeline.orders.namespace());
+    pipeline.insert([1, 2]).await?;
+    let cases = [
+        (vec![], r#"--filter={"_id": 1}"#, vec![]),
+        (vec!["--ordering=document", &hidden], "--settle=0", vec![&*hidden]),
+    ];
+    for (number, (produced, wrong, right)) in cases.into_iter().enumerate() {
+        let (store, file) = (Store::sqlite()?, format!("{number}.jsonl"));
+        pipeline.produce(&file).with(produced).with([format!("--state=state-{number}")]).catch_up().await?;
+        pipeline.apply(&file, &store).succeeds().await?;
+        let rows = store.rows("orders").await?;
+        cannot_tell(command(&pipeline, store.url()).with(["--repair", wrong]), &refusal).await?;
+        assert_eq!(store.rows("orders").await?, rows);
+        assert_eq!(findings(&pipeline, &store, &right, 0).await?, NOTHING);
+    }
+    Ok(())
+}

@@ -21,14 +21,18 @@ pub use diagnose::check_subscription;
 pub use subscription::create_subscription;
 
 use super::{Delivery, Input, InputError};
+use crate::Config;
 
 /// One stream carries 10 MB a second at most.
 const STREAMS: usize = 4;
 
-/// What the service may have outstanding on each stream. Together they fit the worker's queue, so that every
-/// message that was sent is also read, and has its lease extended.
-const STREAM_BYTES: i64 = 4 << 20;
-const STREAM_MESSAGES: i64 = 5000;
+/// What the service may have outstanding on each stream, as shares of the worker's queue. Together they fit it, so that
+/// every message that was sent is also read, and has its lease extended.
+const QUEUE_BYTES_PER_BYTE: u32 = 3 * STREAMS as u32;
+const QUEUE_BYTES_PER_MESSAGE: u32 = 2500 * STREAMS as u32;
+
+/// How many messages may wait for the router, which takes them all at once.
+const HANDED_OVER: usize = 256;
 
 /// How soon a dead worker's messages go to another. The client extends the leases of a live one.
 const LEASE: Duration = Duration::from_secs(10);
@@ -41,43 +45,49 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(3);
 /// The messages of one or more ordered subscriptions.
 pub struct PubSubInput {
     deliveries: mpsc::Receiver<Result<Delivery, InputError>>,
+    unopened: Vec<Stream>,
     streams: JoinSet<()>,
     closing: CancellationToken,
     probe: Option<probe::Probe>,
 }
 
 impl PubSubInput {
-    /// Checks that each subscription exists and keeps order, and starts to receive.
+    /// Checks that each subscription exists and keeps order. It starts to receive when it is first asked.
     pub async fn connect(endpoint: &Endpoint, subscriptions: &[PubSubName]) -> Result<Self, InputError> {
         let mut topics = Vec::new();
         for subscription in subscriptions {
             topics.push(subscription::check(endpoint, subscription).await?);
         }
-        let (sender, deliveries) = mpsc::channel(16);
-        let (mut streams, closing) = (JoinSet::new(), CancellationToken::new());
-        for (name, topic) in subscriptions.iter().zip(&topics).flat_map(|pair| [pair; STREAMS]) {
-            let stream = Stream {
-                endpoint: endpoint.clone(),
-                name: name.clone(),
-                topic: topic.clone(),
-                deliveries: sender.clone(),
-            };
-            streams.spawn(stream.run(closing.clone()));
-        }
+        let (sender, deliveries) = mpsc::channel(HANDED_OVER);
+        let stream = |(name, topic): (&PubSubName, &Option<Arc<str>>)| Stream {
+            endpoint: endpoint.clone(),
+            name: name.clone(),
+            topic: topic.clone(),
+            queue_bytes: Config::default().queue_bytes.get(),
+            deliveries: sender.clone(),
+        };
+        let unopened = subscriptions.iter().zip(&topics).flat_map(|pair| [pair; STREAMS]).map(stream).collect();
         let probe = subscriptions.first().map(|name| probe::Probe::new(endpoint, name));
-        Ok(Self { deliveries, streams, closing, probe })
+        Ok(Self { deliveries, unopened, streams: JoinSet::new(), closing: CancellationToken::new(), probe })
     }
 }
 
 #[async_trait]
 impl Input for PubSubInput {
     async fn next(&mut self) -> Result<Option<Vec<Delivery>>, InputError> {
+        for stream in self.unopened.drain(..) {
+            self.streams.spawn(stream.run(self.closing.clone()));
+        }
         let mut received = Vec::new();
         tokio::select! {
             1.. = self.deliveries.recv_many(&mut received, usize::MAX) => received.into_iter().collect::<Result<_, _>>().map(Some),
             Some(Err(error)) = self.streams.join_next() => std::panic::resume_unwind(error.into_panic()),
             else => Ok(None),
         }
+    }
+
+    fn fit_to(&mut self, queue_bytes: u32) {
+        self.unopened.iter_mut().for_each(|stream| stream.queue_bytes = queue_bytes);
     }
 
     fn redelivers(&self) -> bool {
@@ -102,6 +112,7 @@ struct Stream {
     name: PubSubName,
     /// Flattened records and outbox messages have no other name for their table.
     topic: Option<Arc<str>>,
+    queue_bytes: u32,
     deliveries: mpsc::Sender<Result<Delivery, InputError>>,
 }
 
@@ -123,8 +134,10 @@ impl Stream {
             let subscribe = connect!(Subscriber::builder(), &self.endpoint)
                 .map_err(InputError)?
                 .subscribe(self.name.subscription_path());
-            let subscribe =
-                subscribe.set_max_outstanding_bytes(STREAM_BYTES).set_max_outstanding_messages(STREAM_MESSAGES);
+            let share = |parts| i64::from(self.queue_bytes.div_ceil(parts));
+            let subscribe = subscribe
+                .set_max_outstanding_bytes(share(QUEUE_BYTES_PER_BYTE))
+                .set_max_outstanding_messages(share(QUEUE_BYTES_PER_MESSAGE));
             let mut stream = subscribe.set_max_lease_extension(LEASE).set_max_lease(Duration::MAX).build();
             *leases = Some(stream.shutdown_token());
             while let Ok(Some(next)) = tokio::time::timeout(SILENCE, stream.next()).await {

@@ -44,7 +44,7 @@ const CONFIGURATIONS: [(&str, &str); 8] = [
 const LAST: &str = "the last write";
 
 /// What Deltaline adds to `source`.
-const ADDED: [&str; 5] = ["documentKey", "position", "disambiguatedPaths", "lookup", "shardKey"];
+const ADDED: [&str; 6] = ["documentKey", "position", "disambiguatedPaths", "lookup", "shardKey", "omission"];
 
 async fn write(pipeline: &Pipeline) -> Result<()> {
     let (orders, stock) = (&pipeline.orders, pipeline.source.handle().collection("stock levels"));
@@ -137,7 +137,7 @@ fn parted(events: &str) -> Result<(Vec<Value>, Vec<Value>)> {
 
 #[tokio::test]
 async fn keys_topics_headers_and_envelopes_are_those_of_the_real_engine() -> Result<()> {
-    let pipeline = Pipeline::new().await?;
+    let pipeline = Pipeline::from_release((6, 0)).await?;
     pipeline.source.create_collection("stock levels").await?;
     for collection in ["orders", "stock levels"] {
         let images = doc! { "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } };
