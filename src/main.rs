@@ -1,5 +1,6 @@
 //! The `deltaline` command: arguments, config and wiring.
 
+mod allocator;
 mod arguments;
 mod commands;
 mod config;
@@ -14,10 +15,11 @@ use arguments::{Arguments, LogFormat};
 use clap::ArgMatches;
 use commands::Command;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    // Before any file is read, since one may be a pipe. No arguments at all stand for `produce`.
+    if std::env::args_os().len() == 1 || std::env::args_os().any(|argument| argument == "produce") {
+        allocator::suit_a_producer();
+    }
     let mut format = LogFormat::Text;
     let outcome = config::parse().and_then(|(arguments, tables)| {
         let runtime = tokio::runtime::Runtime::new()?;

@@ -62,6 +62,16 @@ impl Measurement {
         self.events as f64 / self.elapsed.as_secs_f64()
     }
 
+    /// Its rate, as a multiple of another's.
+    pub fn times(&self, other: Self) -> f64 {
+        self.events_per_second() / other.events_per_second()
+    }
+
+    /// The peak in megabytes, of one that had a process.
+    pub fn memory(&self) -> f64 {
+        self.peak_rss_megabytes().unwrap_or(f64::NAN)
+    }
+
     pub fn cpu_microseconds_per_event(&self) -> Option<f64> {
         Some(self.usage?.cpu.as_secs_f64() * 1e6 / self.events as f64)
     }
@@ -81,10 +91,23 @@ pub fn cpu_of_this_process() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// What all processes of the machine but this one have used: the first three figures of `/proc/stat`, and the two for
+/// interrupts.
+pub fn cpu_of_other_processes() -> Result<Duration> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let fields = Vec::from_iter(stat.split_whitespace().skip(1).take(7));
+    let ticks: u64 = [0, 1, 2, 5, 6].into_iter().map(|at| fields[at].parse::<u64>()).sum::<Result<_, _>>()?;
+    Ok(of_ticks(ticks).saturating_sub(cpu_of_this_process()))
+}
+
+fn of_ticks(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
 /// `cutime` plus `cstime`, the 14th and 15th fields after the program's name.
 fn cpu_of_ended_children() -> Result<Duration> {
     let stat = fs::read_to_string("/proc/self/stat")?;
     let (_, fields) = stat.rsplit_once(')').context("/proc/self/stat has no program name")?;
     let ticks: u64 = fields.split_whitespace().skip(13).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
-    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    Ok(of_ticks(ticks))
 }

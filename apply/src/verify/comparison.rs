@@ -148,7 +148,13 @@ impl Comparison {
         match sample {
             Some(count) => comparison.sample(count, &mut suspects).await?,
             None => {
-                comparison.scan(scan.parts, &mut suspects).await?;
+                // A repair changes what the sink lists.
+                if options.repair {
+                    comparison.scan(scan.parts, &mut suspects).await?;
+                    comparison.count_sink().await?;
+                } else {
+                    tokio::try_join!(comparison.scan(scan.parts, &mut suspects), comparison.count_sink())?;
+                }
                 comparison.find_extras(&mut suspects).await?;
             }
         }

@@ -90,13 +90,18 @@ impl Comparison {
         Ok(())
     }
 
-    /// Looks for the rows that the scan did not lead to: those that are shown or incomplete, and have no document.
-    pub(super) async fn find_extras(&self, suspects: &mut Suspects) -> Result<(), Error> {
-        let Some(table) = &self.table else { return Ok(()) };
-        let mut listing = Some(None);
+    /// Tells the census which ids the sink shows.
+    pub(super) async fn count_sink(&self) -> Result<(), Error> {
+        let (Some(table), mut listing) = (&self.table, Some(None)) else { return Ok(()) };
         while let Some(ids) = self.next_ids(table, &mut listing).await? {
             ids.iter().for_each(|id| self.census.in_sink(id));
         }
+        Ok(())
+    }
+
+    /// Looks for the rows that the scan did not lead to: those that are shown or incomplete, and have no document.
+    pub(super) async fn find_extras(&self, suspects: &mut Suspects) -> Result<(), Error> {
+        let Some(table) = &self.table else { return Ok(()) };
         let mut listing = (!self.census.is_balanced()).then_some(None);
         while let Some(ids) = self.next_ids(table, &mut listing).await? {
             let rows = ids.into_iter().filter(|id| self.census.may_be_extra(id)).map(|id| (id.key(), id));

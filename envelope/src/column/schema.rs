@@ -14,6 +14,19 @@ const REMEMBERED: usize = 1024;
 
 pub(crate) type Schema = Types;
 
+/// A schema that has not been read.
+#[derive(Clone, Copy)]
+pub(crate) struct SchemaText<'a> {
+    pub(crate) json: &'a [u8],
+    pub(crate) hash: u128,
+}
+
+impl<'a> SchemaText<'a> {
+    pub(crate) fn of(json: &'a str) -> Self {
+        Self { json: json.as_bytes(), hash: xxhash_rust::xxh3::xxh3_128(json.as_bytes()) }
+    }
+}
+
 /// Every message repeats its schema, so each is read once.
 #[derive(Default)]
 pub(crate) struct Schemas(HashMap<u128, Arc<Schema>>);
@@ -33,12 +46,12 @@ struct Node {
 
 impl Schemas {
     /// The columns of the struct in `field`, or of the schema itself.
-    pub(crate) fn columns(&mut self, schema: &str, field: Option<&str>) -> Result<Arc<Schema>, DecodeError> {
-        let hash = xxhash_rust::xxh3::xxh3_128_with_seed(schema.as_bytes(), field.is_some().into());
+    pub(crate) fn columns(&mut self, schema: SchemaText<'_>, field: Option<&str>) -> Result<Arc<Schema>, DecodeError> {
+        let hash = schema.hash ^ u128::from(field.is_some());
         if let Some(known) = self.0.get(&hash) {
             return Ok(known.clone());
         }
-        let root: Node = serde_json::from_str(schema).map_err(|error| DecodeError::serde("schema", &error))?;
+        let root: Node = serde_json::from_slice(schema.json).map_err(|error| DecodeError::serde("schema", &error))?;
         let row =
             if field.is_some() { root.fields.iter().find(|node| node.field.as_deref() == field) } else { Some(&root) };
         let columns =

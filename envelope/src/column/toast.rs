@@ -30,7 +30,11 @@ static FORMS: LazyLock<Vec<String>> = LazyLock::new(|| {
 pub(crate) fn is_placeholder(json: &str) -> bool {
     // Pasted JSON may be spread over lines.
     let is_form = |form: &String| {
-        json.bytes().filter(|byte| json.starts_with('"') || !byte.is_ascii_whitespace()).eq(form.bytes())
+        if json.starts_with('"') {
+            json == form
+        } else {
+            json.bytes().filter(|byte| !byte.is_ascii_whitespace()).eq(form.bytes())
+        }
     };
     (PLACEHOLDER.len() + 2..1024).contains(&json.len()) && FORMS.iter().any(is_form)
 }

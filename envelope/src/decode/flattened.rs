@@ -57,7 +57,8 @@ pub(super) fn read<'a>(
         let missing = "table's name; add it with transforms.….add.fields=source.schema,source.table";
         return Err(if added.0.is_empty() { DecodeError::Unknown } else { DecodeError::Missing(missing) });
     };
-    let key = match key(record, Some(&row), options.key_of(&namespace)) {
+    let key = match key(record.key.as_deref().and_then(Fields::parse_unwrapped), Some(&row), options.key_of(&namespace))
+    {
         // With no added field, only a key that stands in the row too tells it from any other JSON.
         Ok(key) if !added.0.is_empty() || key.0.iter().all(|(name, _)| row.has(name)) => key,
         Err(error) if !added.0.is_empty() => return Err(error),
@@ -95,7 +96,11 @@ pub(super) fn tombstone<'a>(record: &'a Record, options: &Options) -> Option<Row
     Some(RowEvent {
         stamp: Stamp { stock: Some(stock(record)), ..Stamp::default() },
         details: options.details.then(Details::default),
-        ..event(record.namespace()?, Op::Delete, key(record, None, &[]).ok()?)
+        ..event(
+            record.namespace()?,
+            Op::Delete,
+            key(record.key.as_deref().and_then(Fields::parse_unwrapped), None, &[]).ok()?,
+        )
     })
 }
 

@@ -20,7 +20,7 @@ pub use fields::MAX_COLUMNS;
 pub use outbox::OUTBOX;
 pub use row::{RowEvent, Types};
 
-use crate::column::schema::Schemas;
+use crate::column::schema::{SchemaText, Schemas};
 use crate::{Change, Namespace, Omission, Record, Stamp};
 use envelope::Envelope;
 use fields::Fields;
@@ -95,6 +95,7 @@ pub struct Decoder {
     options: Arc<Options>,
     schemas: Schemas,
     wrappers: wrapper::Wrappers,
+    key_wrappers: wrapper::Wrappers,
     namespace: LastNamespace,
     /// Whether the last record was.
     is_flattened: bool,
@@ -116,8 +117,8 @@ impl LastNamespace {
 impl Decoder {
     /// A decoder with these options.
     pub fn new(options: Arc<Options>) -> Self {
-        let (schemas, wrappers, namespace) = Default::default();
-        Self { options, schemas, wrappers, namespace, is_flattened: false }
+        let (schemas, wrappers, key_wrappers, namespace) = Default::default();
+        Self { options, schemas, wrappers, key_wrappers, namespace, is_flattened: false }
     }
 
     /// Recognises each record by itself, with or without the schema wrapper.
@@ -125,19 +126,18 @@ impl Decoder {
         if record.value.len() > MAX_ENVELOPE_BYTES {
             return Err(DecodeError::TooLarge);
         }
-        let text = simdutf8::basic::from_utf8(&record.value)
+        let wrapped = self.wrappers.split(&record.value);
+        let (schema, payload) = wrapped.unwrap_or((None, &record.value));
+        let text = simdutf8::basic::from_utf8(payload)
             .map_err(|_| DecodeError::Json { part: "message", problem: "it is not UTF-8".into() })?;
-        match self.wrappers.split(text) {
-            Some((schema, payload)) => self.payload(record, payload, schema, true),
-            None => self.payload(record, text, None, false),
-        }
+        self.payload(record, text, schema, wrapped.is_some())
     }
 
     fn payload<'a>(
         &mut self,
         record: &'a Record,
         text: &'a str,
-        schema: Option<&'a str>,
+        schema: Option<SchemaText<'_>>,
         unwrapped: bool,
     ) -> Result<Decoded<'a>, DecodeError> {
         // A flattened record would be read to its end for nothing, so where the last was one, that is tried first.
@@ -157,7 +157,7 @@ impl Decoder {
         };
         let fields = Fields::parse(text).ok();
         if let Some((schema, payload)) = fields.as_ref().and_then(Fields::as_wrapper).filter(|_| !unwrapped) {
-            return self.payload(record, payload, schema, true);
+            return self.payload(record, payload, schema.map(SchemaText::of), true);
         }
         if let Some(message) = outbox::read(record, text)? {
             return Ok(message);
@@ -187,7 +187,7 @@ impl Decoder {
         &mut self,
         record: &'a Record,
         fields: Fields<'a>,
-        schema: Option<&str>,
+        schema: Option<SchemaText<'_>>,
     ) -> Result<Decoded<'a>, DecodeError> {
         self.is_flattened = true;
         let schema = schema.map(|schema| self.schemas.columns(schema, None)).transpose()?;
@@ -198,18 +198,19 @@ impl Decoder {
         &mut self,
         record: &'a Record,
         envelope: &Envelope<'a>,
-        schema: Option<&str>,
+        schema: Option<SchemaText<'_>>,
     ) -> Result<Decoded<'a>, DecodeError> {
         if envelope.op == "m" {
             return Ok(Decoded::Notice(Notice::LogMessage));
         }
         let namespace = envelope.namespace(record, &mut self.namespace)?;
+        let key = self.key_wrappers.key(record.key.as_deref().filter(|_| envelope.source.document_key.is_none()));
         match &*envelope.op {
             "t" => Ok(Decoded::Truncate(namespace, envelope.stamp(record))),
-            _ if envelope.is_mongodb() => mongodb::read(record, envelope, namespace, &self.options),
+            _ if envelope.is_mongodb() => mongodb::read(record, key, envelope, namespace, &self.options),
             _ => {
                 let schema = schema.map(|schema| self.schemas.columns(schema, Some("after"))).transpose()?;
-                row::read(record, envelope, namespace, schema, &self.options).map(signal::filter_row)
+                row::read(record, key, envelope, namespace, schema, &self.options).map(signal::filter_row)
             }
         }
     }

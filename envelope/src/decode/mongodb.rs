@@ -12,12 +12,13 @@ use crate::{Body, Change, Delta, Details, Document, Key, Namespace, Omission, Op
 
 pub(super) fn read<'a>(
     record: &Record,
+    sent_key: Option<Fields<'_>>,
     envelope: &Envelope<'_>,
     namespace: Namespace,
     options: &Options,
 ) -> Result<Decoded<'a>, DecodeError> {
     let (op, stamp, source_ms) = (envelope.op()?, envelope.stamp(record), envelope.source.ts_ms.unwrap_or_default());
-    let key = key(record, envelope, &namespace, options)?;
+    let key = key(sent_key, envelope, &namespace, options)?;
     let mut change = Change { id: key.id()?, key, stamp, op, source_ms, body: Body::Lost, details: None };
     if options.details {
         // A lookup's `after` can differ from one replay to the next.
@@ -42,12 +43,16 @@ pub(super) fn read<'a>(
 }
 
 /// The key stands in our `source`, in Debezium's record key, or failing those in the document.
-fn key(record: &Record, envelope: &Envelope<'_>, namespace: &Namespace, options: &Options) -> Result<Key, DecodeError> {
+fn key(
+    sent: Option<Fields<'_>>,
+    envelope: &Envelope<'_>,
+    namespace: &Namespace,
+    options: &Options,
+) -> Result<Key, DecodeError> {
     if let Some(ours) = &envelope.source.document_key {
         return Ok(Key::from_stored(ours));
     }
-    let fields = record.key.as_deref().and_then(Fields::parse_unwrapped);
-    if let Some(id) = fields.and_then(|fields| fields.get("id").or(fields.get("_id"))) {
+    if let Some(id) = sent.and_then(|fields| fields.get("id").or(fields.get("_id"))) {
         return Ok(Key::of_id(&id.text()));
     }
     let in_document = |members: &[Member<'_>]| {

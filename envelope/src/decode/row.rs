@@ -43,6 +43,7 @@ pub struct RowEvent<'a> {
 
 pub(super) fn read<'a>(
     record: &'a Record,
+    sent_key: Option<Fields<'a>>,
     envelope: &Envelope<'a>,
     namespace: Namespace,
     schema: Option<Arc<Schema>>,
@@ -55,7 +56,7 @@ pub(super) fn read<'a>(
     let after = fields(envelope.raw_after().filter(|_| op != Op::Delete), "row in `after`")?;
     let needs_before = options.details || after.is_none();
     let before = fields(envelope.before.filter(|_| needs_before), "row in `before`")?;
-    let key = key(record, after.as_ref().or(before.as_ref()), options.key_of(&namespace))?;
+    let key = key(sent_key, after.as_ref().or(before.as_ref()), options.key_of(&namespace))?;
     if after.is_none() && op != Op::Delete {
         return Err(DecodeError::Missing("`after`"));
     }
@@ -90,7 +91,7 @@ pub(super) fn read<'a>(
 
 /// The record's key, or else the named fields of the row.
 pub(super) fn key<'a>(
-    record: &'a Record,
+    sent: Option<Fields<'a>>,
     row: Option<&Fields<'a>>,
     names: &[String],
 ) -> Result<Fields<'a>, DecodeError> {
@@ -99,8 +100,7 @@ pub(super) fn key<'a>(
         names.iter().map(field).collect::<Option<_>>().map(Fields)
     };
     let is_key = |key: &Fields<'_>| !key.0.is_empty() && key.0.iter().all(|(_, value)| value.get() != "null");
-    let sent = record.key.as_deref().and_then(Fields::parse_unwrapped).filter(is_key);
-    sent.or_else(|| in_row().filter(is_key)).ok_or(DecodeError::NoKey)
+    sent.filter(is_key).or_else(|| in_row().filter(is_key)).ok_or(DecodeError::NoKey)
 }
 
 impl<'a> RowEvent<'a> {

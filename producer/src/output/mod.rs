@@ -27,6 +27,11 @@ pub trait Output: Send + 'static {
         usize::MAX
     }
 
+    /// About how much memory an unconfirmed message takes beyond its text, here and in the producer.
+    fn overhead(&self) -> usize {
+        400
+    }
+
     /// The longest key that one of Debezium's records may have.
     fn largest_key(&self) -> usize {
         usize::MAX

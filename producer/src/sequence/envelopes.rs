@@ -8,6 +8,13 @@ use deltaline_envelope::{Encoder, Event, FieldEdit, Lane, Operation, Position};
 
 use super::CollectionIndex;
 
+/// The size of envelopes that are queued together. With the one that crosses it they nearly always fit a [`BLOCK`].
+pub(super) const FULL_BYTES: usize = BLOCK / 8 * 7;
+
+/// A buffer that has outgrown [`SMALL`] goes straight to this size, which spares copies and leaves blocks of one size free.
+const BLOCK: usize = 1 << 20;
+const SMALL: usize = 32 << 10;
+
 #[derive(Default)]
 pub(crate) struct Envelopes {
     buffer: Vec<u8>,
@@ -41,6 +48,9 @@ impl Envelopes {
     ) -> Result<(), Malformed> {
         if encoder.skips(event) {
             return Ok(());
+        }
+        if self.buffer.len() > SMALL {
+            self.buffer.reserve_exact(BLOCK.saturating_sub(self.buffer.len()));
         }
         let encoded = encoder.encode(event, now, &mut self.buffer)?;
         self.replaced += encoded.replaced;

@@ -29,11 +29,8 @@ use crate::source::stream::{Batch, Stream};
 use crate::source::token::Resume;
 use crate::source::wall_clock;
 use crate::{Config, Error, SnapshotEnd, SnapshotMode, Source, Status};
-use envelopes::Envelopes;
+use envelopes::{Envelopes, FULL_BYTES};
 use snapshots::{Outcome, Snapshots};
-
-/// Envelopes are queued whenever this many bytes have been written, even in the middle of a batch.
-const QUEUE_AT_BYTES: usize = 1 << 20;
 
 /// How often lanes are checked for heartbeats, and a paused snapshot for its turn.
 const TICK: Duration = Duration::from_millis(250);
@@ -255,7 +252,7 @@ impl Sequencer {
                 return Err(stop);
             }
             previous = Some(event.token);
-            if self.pending.bytes() >= QUEUE_AT_BYTES || self.pending.len() >= most_pending {
+            if self.pending.bytes() >= FULL_BYTES || self.pending.len() >= most_pending {
                 self.queue(previous).await?;
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deltaline_envelope::{ClusterTime, Encoder, Event, Namespace, Operation, Position};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::envelopes::Envelopes;
+use super::envelopes::{Envelopes, FULL_BYTES};
 use super::{Captured, CollectionIndex};
 use crate::checkpoint::{Extent, Snapshot};
 use crate::confirm::Advance;
@@ -15,10 +15,7 @@ use crate::source::chunk::{PARALLEL, Range};
 use crate::source::{Failure, wall_clock};
 use crate::{Config, Error, Share, Source};
 
-/// The size of envelopes that a chunk aims at.
-const CHUNK_BYTES: usize = 2 << 20;
-
-/// And how long its read should take at most, since changes may wait for it.
+/// How long a read should take at most, since changes may wait for it.
 const CHUNK_TIME: Duration = Duration::from_millis(200);
 
 /// A range starts with this many documents, since their size is not known yet.
@@ -198,7 +195,7 @@ impl Snapshots {
         scan.reading = None;
         Some(match outcome {
             Ok((envelopes, rest)) => {
-                let fitting = CHUNK_BYTES * envelopes.len().max(1) / envelopes.bytes().max(1);
+                let fitting = FULL_BYTES * envelopes.len().max(1) / envelopes.bytes().max(1);
                 // Over a slow link even the smallest chunk is late, so time alone never makes it tiny.
                 let timely = (f64::from(scan.documents) * CHUNK_TIME.div_duration_f64(took)) as u32;
                 let most = timely.max(SLOW_CHUNK).min(scan.documents.saturating_mul(8));

@@ -98,6 +98,8 @@ pub(crate) async fn start(path: &Path, missing: Missing) -> Result<SqlSink, Sink
         // An acknowledgement follows the commit, so the commit must survive a power cut.
         .synchronous(SqliteSynchronous::Full)
         .foreign_keys(false)
+        // With it, an update scans the whole table and looks each row up in its batch.
+        .pragma("automatic_index", "off")
         .pragma("cache_size", "-32768")
         .busy_timeout(Duration::from_secs(10))
         .statement_cache_capacity(256)

@@ -44,6 +44,17 @@ impl Deliveries {
         stream::iter(self.waves()).map(|wave| load_wave(collection, wave)).buffer_unordered(2).try_collect().await
     }
 
+    /// Writes only the inserts.
+    pub async fn insert(self, collection: &Collection<Document>) -> Result<()> {
+        let insert = async |wave: Range<u32>| Ok(collection.insert_many(wave.map(ordered)).await.map(drop)?);
+        stream::iter(self.waves()).map(insert).buffer_unordered(2).try_collect().await
+    }
+
+    /// Each document as it is inserted.
+    pub fn orders(self) -> impl Iterator<Item = Document> {
+        (0..self.documents).map(ordered)
+    }
+
     /// The whole document after each event, wave by wave.
     pub fn images(self) -> impl Iterator<Item = Document> {
         self.waves().flat_map(|wave| {

@@ -150,6 +150,11 @@ impl Output for PubSubOutput {
         LARGEST_MESSAGE
     }
 
+    /// Google's client keeps a map, a channel and a future for each message, and copies each request.
+    fn overhead(&self) -> usize {
+        1800
+    }
+
     fn largest_key(&self) -> usize {
         self.largest_key
     }

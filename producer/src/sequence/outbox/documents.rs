@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltaline_envelope::FieldEdit;
 
-use super::{MESSAGE_OVERHEAD, Outbox};
+use super::Outbox;
 use crate::Config;
 use crate::confirm::{Advance, Progress, Tally, Unconfirmed};
 use crate::debezium::records::{Change, Records, mark_last};
@@ -110,7 +110,7 @@ impl Outbox {
     }
 
     async fn hand_over(&mut self, records: Vec<DebeziumRecord>, progress: Progress) {
-        let room = self.room(records.iter().map(|record| record.bytes() + MESSAGE_OVERHEAD).sum(), records.len()).await;
+        let room = self.room(records.iter().map(DebeziumRecord::bytes).sum(), records.len()).await;
         let confirmation = (!records.is_empty()).then(|| self.output.send_records(records));
         // The receiver is gone only when the producer is stopping.
         let _ = self.unconfirmed.send(Unconfirmed { confirmation, progress, _room: room });

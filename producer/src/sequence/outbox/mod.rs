@@ -20,9 +20,6 @@ use crate::source::wall_clock;
 use crate::{Config, Share};
 use documents::Documents;
 
-/// What a message costs beyond its text, here and in the output.
-const MESSAGE_OVERHEAD: usize = 400;
-
 pub(crate) struct Outbox {
     output: Box<dyn Output>,
     unconfirmed: mpsc::UnboundedSender<Unconfirmed>,
@@ -116,7 +113,8 @@ impl Outbox {
         if matches!(advance, Advance::Stream(_)) {
             self.changes += envelopes.len() as u64;
         }
-        let mut parcel = Parcel::default();
+        let mut parcel =
+            Parcel { messages: Vec::with_capacity(envelopes.len()), collections: Vec::with_capacity(envelopes.len()) };
         let mut tally =
             Tally { envelopes: vec![Default::default(); self.collections.len()], replaced: envelopes.replaced };
         if self.documents.is_some() {
@@ -194,7 +192,7 @@ impl Outbox {
         if self.documents.is_some() {
             return self.send_records(Vec::new(), Progress { sent: Vec::new(), advance, tally }).await;
         }
-        let bytes = messages.iter().map(|message| message.key.len() + message.value.len() + MESSAGE_OVERHEAD);
+        let bytes = messages.iter().map(|message| message.key.len() + message.value.len());
         let room = self.room(bytes.sum(), messages.len()).await;
 
         let sent = collections.into_iter().zip(&messages);
@@ -208,7 +206,7 @@ impl Outbox {
 
     /// An empty batch takes room too, so that the queue is bounded while the output is silent.
     async fn room(&mut self, bytes: usize, messages: usize) -> (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>) {
-        let bytes = self.bytes.take(bytes + MESSAGE_OVERHEAD).await;
+        let bytes = self.bytes.take(bytes + (messages + 1) * self.output.overhead()).await;
         match &self.messages {
             Some(room) => (bytes, Some(room.take(messages).await)),
             None => (bytes, None),

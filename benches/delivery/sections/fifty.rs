@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bson::{Document, doc};
-use deltaline_testkit::{Deliveries, MongoDatabase, MongoDb, Process, PubSub, Scratch};
+use deltaline_testkit::double::{DoubleOptions, PubSubDouble};
+use deltaline_testkit::{Deliveries, MongoDatabase, MongoDb, Process, Scratch};
 use mongodb::Collection;
 
-use crate::deltaline::BINARY;
+use crate::contenders::deltaline;
 use crate::measurement::{Measurement, peak_rss_kib_of};
+use crate::page::{Results, figure};
 use crate::{COLLECTION, TIME_LIMIT};
 
 const PROBE: &str = "a probe";
@@ -19,15 +21,12 @@ const QUIET_PROBES: usize = 100;
 const BETWEEN_PROBES: Duration = Duration::from_millis(20);
 
 /// One collection has the workload's documents, and each of the others a fiftieth as many.
-pub async fn run(documents: u32) -> Result<String> {
+pub async fn run(documents: u32) -> Result<Results> {
     let (folder, mongodb) = (Scratch::new()?, MongoDb::start().await?);
     let source = mongodb.database().await?;
     let fill = async |name: &str, documents: u32| {
         let collection = source.create_collection(name).await?;
-        let images = Deliveries::new(documents).images().take(documents as usize);
-        collection
-            .insert_many(images.map(|image| Document::from_iter(image.into_iter().filter(|it| it.0 != "_id"))))
-            .await?;
+        Deliveries::new(documents).insert(&collection).await?;
         anyhow::Ok(collection)
     };
     fill(COLLECTION, documents).await?;
@@ -37,24 +36,26 @@ pub async fn run(documents: u32) -> Result<String> {
     }
     let total = u64::from(documents + 49 * documents.div_ceil(50));
 
-    let pubsub = PubSub::start().await?;
+    let pubsub = PubSubDouble::start(DoubleOptions { discard: true, ..DoubleOptions::default() })?;
     let topic = pubsub.topic().await?;
     let mut publish = produce(&source, &folder, "published", topic.url());
     publish.env("PUBSUB_EMULATOR_HOST", pubsub.address()).args(["--exit-when-idle", "0"]);
-    let published = Measurement::of_process(&mut publish, total).await?.0.peak_rss_megabytes().unwrap_or_default();
+    let published = Measurement::of_process(&mut publish, total).await?.0.memory();
+    anyhow::ensure!(pubsub.counters().messages >= total, "{:?}", pubsub.counters());
     drop((topic, pubsub));
 
     let (quiet, beside, piped) = delays(&source, &folder, &others).await?;
-    Ok(format!(
-        "Fifty collections, {total} documents. Peak RSS: {published:.0} MB publishing their snapshots, {piped:.0} MB \
-         writing to a pipe.\nThe longest delay from an insert to the pipe: {quiet:.0?} at rest, {beside:.0?} during a \
-         snapshot of another collection.\n"
-    ))
+    let columns = ["Documents", "MB, to the double", "MB, to a pipe", "Longest delay at rest, ms", "During a snapshot"];
+    let (mut results, [quiet, beside]) = (Results::new(0, &columns), [quiet, beside].map(|it| it.as_secs_f64() * 1e3));
+    results.row([total as f64, published, piped, quiet, beside].map(f64::round).map(figure));
+    results.at_most("Fifty collections, peak memory, MB", published.max(piped), 128.0);
+    results.at_most("Their longest delay beside a snapshot, ms", beside, 1000.0);
+    Ok(results)
 }
 
 fn produce(source: &MongoDatabase, folder: &Scratch, state: &str, to: &str) -> Command {
-    let mut command = Command::new(BINARY);
-    command.args(["produce", "--source", source.url(), "--database", source.name(), "--to", to, "--admin", "off"]);
+    let mut command = deltaline::command("produce");
+    command.args(["--source", source.url(), "--database", source.name(), "--to", to, "--admin", "off"]);
     command.arg("--state").arg(folder.join(state));
     command
 }

@@ -10,7 +10,7 @@ use deltaline_envelope::{
 use deltaline_testkit::Deliveries;
 use serde_json::{Map, Value, json};
 
-use crate::upserts::to_json;
+use crate::contenders::upserts::to_json;
 
 pub const NAMESPACE: &str = "shop.deliveries";
 const START_MS: i64 = 1_777_800_000_000;
@@ -44,7 +44,7 @@ impl Form {
         let record = |(number, image): (u32, Document)| {
             let before = last.insert(image.get_object_id("_id")?, image.clone());
             let op = if before.is_some() { "u" } else { "c" };
-            let (id, lsn) = (image.get_object_id("_id")?.to_hex(), 1_000_000 + 400 * u64::from(number));
+            let id = image.get_object_id("_id")?.to_hex();
             Ok(match self {
                 Self::Ours => ours.record(number, before.as_ref(), &image)?,
                 Self::MongoDb { schema } => {
@@ -55,22 +55,35 @@ impl Form {
                     mongodb.record(json!({ "id": format!(r#"{{"$oid": "{id}"}}"#) }), envelope, schema)
                 }
                 Self::Postgres { schema } => {
-                    let mut envelope = postgres.envelope(number, op, "table");
-                    envelope["source"]["schema"] = "shop".into();
-                    envelope["source"]["sequence"] = format!(r#"["{}","{lsn}"]"#, lsn - 48).into();
-                    (envelope["source"]["lsn"], envelope["after"]) = (lsn.into(), row(&image)?);
-                    postgres.record(json!({ "id": id }), envelope, schema)
+                    postgres.record(json!({ "id": id }), postgres.of_row(number, op, row(&image)?), schema)
                 }
                 Self::Flattened => {
                     let mut row = row(&image)?;
                     (row["__deleted"], row["__op"]) = ("false".into(), op.into());
-                    (row["__source_ts_ms"], row["__source_lsn"]) = (millis(number).into(), lsn.into());
+                    (row["__source_ts_ms"], row["__source_lsn"]) = (millis(number).into(), lsn(number).into());
                     postgres.record(json!({ "id": id }), row, false)
                 }
             })
         };
         (0..).zip(workload.images()).map(record).collect()
     }
+}
+
+/// Stock Postgres envelopes of rows that have 200 columns. Each is inserted, and then updated once.
+pub fn wide_rows(rows: u32) -> Result<Vec<Record>> {
+    let template = Template::of_postgres()?;
+    let record = |number: u32| {
+        let (id, op) = (number % rows, if number < rows { "c" } else { "u" });
+        let cell = |column| if column % 2 == 0 { json!(number ^ column) } else { json!(format!("text {id} {column}")) };
+        let cells = (1..200).map(|column| (format!("column_{column}"), cell(column)));
+        let row = Value::from_iter([("id".into(), id.into())].into_iter().chain(cells));
+        template.record(json!({ "id": id }), template.of_row(number, op, row), false)
+    };
+    Ok((0..2 * rows).map(record).collect())
+}
+
+fn lsn(number: u32) -> u64 {
+    1_000_000 + 400 * u64::from(number)
 }
 
 /// A thousand changes a second.
@@ -169,12 +182,12 @@ struct Template {
 
 impl Template {
     fn of_mongodb() -> Result<Self> {
-        Self::read(include_str!("../../tests/recordings/mongo-schemas-on-delta/events.jsonl"), |_| ())
+        Self::read(include_str!("../../../tests/recordings/mongo-schemas-on-delta/events.jsonl"), |_| ())
     }
 
     fn of_postgres() -> Result<Self> {
         let columns = COLUMNS.map(|(name, kind, _)| json!({ "type": kind, "optional": name != "id", "field": name }));
-        Self::read(include_str!("../../tests/recordings/pg-schemas-on/events.jsonl"), |schema| {
+        Self::read(include_str!("../../../tests/recordings/pg-schemas-on/events.jsonl"), |schema| {
             (0..2).for_each(|image| schema["fields"][image]["fields"] = json!(columns));
         })
     }
@@ -198,6 +211,14 @@ impl Template {
         }
         (envelope["source"]["db"], envelope["source"][table_field]) = ("shop".into(), "deliveries".into());
         envelope["op"] = op.into();
+        envelope
+    }
+
+    fn of_row(&self, number: u32, op: &str, row: Value) -> Value {
+        let (mut envelope, lsn) = (self.envelope(number, op, "table"), lsn(number));
+        envelope["source"]["schema"] = "shop".into();
+        envelope["source"]["sequence"] = format!(r#"["{}","{lsn}"]"#, lsn - 48).into();
+        (envelope["source"]["lsn"], envelope["after"]) = (lsn.into(), row);
         envelope
     }
 

@@ -1,6 +1,5 @@
 //! `deltaline verify` finding one changed nested value in Postgres, beside a bare scan of each side.
 
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -8,26 +7,23 @@ use deltaline_testkit::{Deliveries, MongoDb, Postgres};
 use futures::TryStreamExt;
 use tokio_postgres::{Client, NoTls};
 
+use crate::COLLECTION;
+use crate::contenders::{bare, deltaline};
 use crate::measurement::Measurement;
-use crate::table::Table;
-use crate::{COLLECTION, bare};
+use crate::page::{Race, Results, figure};
 
-const WORK: &str = "Verify";
-
-pub async fn measure(workload: Deliveries, table: &mut Table) -> Result<()> {
+pub async fn run(workload: Deliveries) -> Result<Results> {
     let (mongodb, postgres, documents) = (MongoDb::start().await?, Postgres::start().await?, workload.documents());
     let (source, sink) = (mongodb.database().await?, postgres.database().await?);
     let collection = source.create_collection(COLLECTION).await?;
-    eprintln!("loading {documents} documents");
-    workload.load(&collection).await?;
+    workload.insert(&collection).await?;
     // Nothing writes here, so there is no change in flight to wait for.
     let verify = |flags: &[&str]| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_deltaline"));
-        command.args(["verify", "--source", source.url(), "--collection", &source.namespace(COLLECTION)]);
+        let mut command = deltaline::command("verify");
+        command.args(["--source", source.url(), "--collection", &source.namespace(COLLECTION)]);
         command.args(["--to", sink.url(), "--settle", "0"]).args(flags);
         command
     };
-    eprintln!("filling the sink with verify --repair");
     let (fill, _) = Measurement::of_process(&mut verify(&["--repair"]), documents).await?;
 
     let (client, connection) = tokio_postgres::connect(sink.url(), NoTls).await?;
@@ -39,7 +35,6 @@ pub async fn measure(workload: Deliveries, table: &mut Table) -> Result<()> {
     client.batch_execute(&format!("VACUUM ANALYZE {COLLECTION}")).await?;
     client.batch_execute("CHECKPOINT").await?;
 
-    eprintln!("measuring verify");
     // The first scan of each side warms its cache for every contender.
     let _ = (bare::scan(&collection, documents).await?, bare_scan(&client, documents).await?);
     let mut scans = [
@@ -54,11 +49,14 @@ pub async fn measure(workload: Deliveries, table: &mut Table) -> Result<()> {
     );
 
     scans.sort_by_key(|(_, scan)| scan.elapsed);
-    let [(faster, limit), slower] = scans;
-    table.add(WORK, slower, ours);
-    table.add_limit(WORK, faster, limit);
-    table.add("Fill with `verify --repair`", slower, fill);
-    Ok(())
+    let ([(faster, limit), (slower, peer)], mut race) = (scans, Race::new());
+    race.first(&format!("{} documents", figure(documents as f64)), slower, peer);
+    race.next(faster, limit);
+    race.next("**`verify`**", ours);
+    race.next("**`verify --repair`** into an empty table", fill);
+    race.results.at_least("`verify`, of a bare scan of the slower side", ours.times(peer), 0.5);
+    race.results.at_most("`verify`'s peak memory, MB", ours.memory(), 256.0);
+    Ok(race.results)
 }
 
 /// Every row's id and document as text, in one statement, with nothing decoded.

@@ -16,13 +16,25 @@ use futures::future::try_join_all;
 use serde::de::IgnoredAny;
 use sqlx::{Connection, PgConnection};
 
+use crate::contenders::memory::MemoryInput;
 use crate::measurement::Measurement;
-use crate::memory::MemoryInput;
-use crate::records::{Form, NAMESPACE};
+use crate::page::{Race, Results};
+use crate::workloads::records::{Form, NAMESPACE};
 
 const COUNT: &str = "INSERT INTO counts VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET changes = counts.changes + 1";
 
-pub struct Counter;
+pub async fn run(workload: Deliveries) -> Result<Results> {
+    let (postgres, mut race) = (Postgres::start().await?, Race::new());
+    let peer = one_by_one(&postgres, workload).await?;
+    race.first("Count", "A transaction for each message", peer);
+    race.next("**`PostgresInbox`**, a statement in `on_change`", batched(&postgres, workload, Counter).await?);
+    let ours = batched(&postgres, workload, BatchCounter).await?;
+    race.next("**`PostgresInbox`**, a statement in `on_batch`", ours);
+    race.results.at_least("Inbox with `on_batch`, times a transaction for each message", ours.times(peer), 5.0);
+    Ok(race.results)
+}
+
+struct Counter;
 
 #[async_trait]
 impl Handler<PgConnection> for Counter {
@@ -41,7 +53,7 @@ impl Handler<PgConnection> for Counter {
 }
 
 /// The same count, in one statement for each batch.
-pub struct BatchCounter;
+struct BatchCounter;
 
 #[async_trait]
 impl Handler<PgConnection> for BatchCounter {
@@ -56,7 +68,7 @@ impl Handler<PgConnection> for BatchCounter {
     }
 }
 
-pub async fn batched(
+async fn batched(
     postgres: &Postgres,
     workload: Deliveries,
     handler: impl Handler<PgConnection>,
@@ -68,7 +80,7 @@ pub async fn batched(
     finish(&database, workload, started).await
 }
 
-pub async fn one_by_one(postgres: &Postgres, workload: Deliveries) -> Result<Measurement> {
+async fn one_by_one(postgres: &Postgres, workload: Deliveries) -> Result<Measurement> {
     let database = prepare(postgres).await?;
     let mut shares = vec![Vec::new(); Config::default().writers.get().into()];
     for (number, image) in workload.images().enumerate() {

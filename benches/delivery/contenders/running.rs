@@ -60,10 +60,10 @@ impl Running {
     }
 
     /// Ends the worker, and fails unless it applied everything.
-    pub async fn finish(self) -> Result<()> {
+    pub async fn finish(self) -> Result<Status> {
         drop(self.batches);
         let status = self.task.await??;
         ensure!(status.is_healthy() && status.missed + status.dead_letters == 0, "{status:?}");
-        Ok(())
+        Ok(status)
     }
 }
