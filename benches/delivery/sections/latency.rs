@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bson::doc;
 use deltaline_testkit::double::{DoubleOptions, PubSubDouble};
-use deltaline_testkit::{Deliveries, MongoDb, Postgres, Process, converged};
+use deltaline_testkit::{Deliveries, MongoDb, Postgres, PostgresDatabase, Process, converged};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::contenders::deltaline::{self, Producer};
@@ -23,15 +23,30 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 pub async fn run() -> Result<Results> {
     let (mongodb, postgres) = (MongoDb::start().await?, Postgres::start().await?);
+    let mut results = Results::new(1, &["Way", "Median, ms", "p90", "p99", "Longest"]);
+    let mut row =
+        |way: &str, delays: [f64; 4]| results.row([way.into()].into_iter().chain(delays.map(f64::round).map(figure)));
+
+    let (source, sink) = (Source::on(&mongodb).await?, postgres.database().await?);
+    let sync = Producer::sync(&source, "state", sink.url()).spawn()?;
+    row("`sync`", delays(&source, &sink).await?);
+    drop(sync);
+
     let (source, sink) = (Source::on(&mongodb).await?, postgres.database().await?);
     let double = PubSubDouble::start(DoubleOptions::default())?;
     let topic = double.topic().await?;
     let _producer = Producer::new(&source, "state", topic.url()).publishing_to(double.address()).spawn()?;
     let mut apply = deltaline::command("apply");
-    apply
-        .args(["--from", topic.subscription().url(), "--to", sink.url()])
-        .env("PUBSUB_EMULATOR_HOST", double.address());
-    let _worker = Process::spawn(&mut apply)?;
+    apply.args(["--from", topic.subscription().url(), "--to", sink.url()]);
+    let _worker = Process::spawn(apply.env("PUBSUB_EMULATOR_HOST", double.address()))?;
+    let through = delays(&source, &sink).await?;
+    row("`produce`, the double and `apply`", through);
+    results.at_most("Commit to visible in Postgres, p99, ms", through[2], 100.0);
+    Ok(results)
+}
+
+/// The median, p90, p99 and the longest, in milliseconds.
+async fn delays(source: &Source, sink: &PostgresDatabase) -> Result<[f64; 4]> {
     source.collection.insert_one(doc! { "_id": "first" }).await?;
     converged(&source.collection, sink.url(), TIME_LIMIT).await?;
 
@@ -65,10 +80,5 @@ pub async fn run() -> Result<Results> {
     source.ensure_equal(sink.url()).await?;
 
     delays.sort();
-    let milliseconds =
-        [0.5, 0.9, 0.99, 1.0].map(|share| delays[((EVENTS - 1) as f64 * share) as usize].as_secs_f64() * 1e3);
-    let mut results = Results::new(0, &["Median, ms", "p90", "p99", "Longest"]);
-    results.row(milliseconds.map(f64::round).map(figure));
-    results.at_most("Commit to visible in Postgres, p99, ms", milliseconds[2], 100.0);
-    Ok(results)
+    Ok([0.5, 0.9, 0.99, 1.0].map(|share| delays[((EVENTS - 1) as f64 * share) as usize].as_secs_f64() * 1e3))
 }

@@ -17,6 +17,8 @@ use crate::workloads::script::Script;
 
 /// Each document is inserted, and then gets a delta in each round. The steady state begins after the first.
 const ROUNDS: i32 = 4;
+const PUBLISHED_AT_ONCE: usize = 500;
+const PUBLISH_EVERY: std::time::Duration = std::time::Duration::from_millis(50);
 const STREAMS_PER_WORKER: usize = 4;
 
 pub async fn run(documents: u32) -> Result<Results> {
@@ -67,7 +69,11 @@ async fn divide(postgres: &Postgres, documents: i32, count: usize, key_moves: f6
             let message = Message::new(format!("lane-{}", it.header.lane.0), it.value);
             it.header.to_attributes().into_iter().fold(message, |message, (name, value)| message.attribute(name, value))
         });
-        double.publish(topic.url(), sent)?;
+        // In a burst a key's stream runs out of room, and the key then goes to another.
+        for some in Vec::from_iter(sent).chunks(PUBLISHED_AT_ONCE) {
+            double.publish(topic.url(), some.to_vec())?;
+            tokio::time::sleep(PUBLISH_EVERY).await;
+        }
         eventually("every ack", TIME_LIMIT, async || (subscription.progress().ok()?.backlog == 0).then_some(()))
             .await?;
         if round == 0 {
