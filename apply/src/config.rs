@@ -119,7 +119,7 @@ impl Config {
     }
 
     /// Fails if a collection has no settings while a name that differs only in letter case has. They may hide fields.
-    pub fn check_case(&self, namespace: &Namespace) -> Result<(), Error> {
+    pub(crate) fn check_case(&self, namespace: &Namespace) -> Result<(), Error> {
         let is_alike = |other: &&Namespace| other.as_str().to_lowercase() == namespace.as_str().to_lowercase();
         let Some(other) = self.tables.keys().find(is_alike).filter(|_| !self.tables.contains_key(namespace)) else {
             return Ok(());

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use deltaline_envelope::{Advice, Namespace, Origin};
 
-use crate::lane::LaneState;
 use crate::shaping::Shaping;
 use crate::sink::Table;
 use crate::store::Store;
@@ -61,7 +60,7 @@ pub async fn check_bookkeeping(
                 origin,
             }));
         }
-        let lanes = store.load::<LaneState>(&table, &LaneState::entry_names()).await?;
+        let lanes = store.lanes(&table).await?;
         let broken = lanes.iter().filter(|lane| lane.value.condition.is_broken()).count();
         let repair = format!("deltaline verify --repair --collection {namespace}");
         if broken > 0 {

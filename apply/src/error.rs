@@ -56,7 +56,7 @@ pub enum Error {
     WrongSource(Namespace),
     #[error(
         "the producer of {0} leaves out other documents or fields than --source would here; give the same --filter, \
-         --exclude-field and --rename-field as it has. After a --pipeline, only a snapshot can mend rows"
+         --exclude-field and --rename-field as it has"
     )]
     Omission(Namespace),
     #[error("{0}")]

@@ -120,7 +120,7 @@ fn is_zero(number: &u32) -> bool {
 
 /// Where a message stands among those that a lane has.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Standing {
     Duplicate,
     Next,
     /// An earlier message has not come.
@@ -199,21 +199,21 @@ impl LaneState {
         self.run(id.run).is_some_and(|run| run.last.number >= id.number)
     }
 
-    pub(crate) fn place(&self, header: &Header) -> Place {
+    pub(crate) fn standing(&self, header: &Header) -> Standing {
         match (self.run(header.id.run), header.predecessor) {
-            (Some(run), _) if header.id.number <= run.last.number => Place::Duplicate,
-            (Some(run), _) if header.id.number == run.last.number + 1 => Place::Next,
-            (None, Some(Predecessor::Start(_) | Predecessor::Join(_))) => Place::Next,
-            (None, Some(Predecessor::Message(before))) if self.covers(before) => Place::Next,
-            _ if self.repaired >= Some(header.since.unwrap_or(header.position)) => Place::Next,
-            _ => Place::AfterGap,
+            (Some(run), _) if header.id.number <= run.last.number => Standing::Duplicate,
+            (Some(run), _) if header.id.number == run.last.number + 1 => Standing::Next,
+            (None, Some(Predecessor::Start(_) | Predecessor::Join(_))) => Standing::Next,
+            (None, Some(Predecessor::Message(before))) if self.covers(before) => Standing::Next,
+            _ if self.repaired >= Some(header.since.unwrap_or(header.position)) => Standing::Next,
+            _ => Standing::AfterGap,
         }
     }
 
     /// Records a message that is not a duplicate, and gives up those that are missing before it. Gives the stored
     /// parts that are no longer needed.
     pub(crate) fn advance(&mut self, header: &Header) -> Vec<MessageId> {
-        let after_gap = self.place(header) == Place::AfterGap;
+        let after_gap = self.standing(header) == Standing::AfterGap;
         let mut run = self.take_run(header);
         let mut done = Vec::new();
         if after_gap || !matches!(header.kind, Kind::Part { index, of } if index < of) {
@@ -274,6 +274,8 @@ impl LaneState {
                     (Predecessor::Start(_), true) => Condition::Refilling,
                     (Predecessor::Start(_), false) => Condition::Filling,
                     (_, true) => Condition::Broken,
+                    // A repair filled it, and nothing brings what has changed since.
+                    _ if start > self.floor && self.repaired.is_some() => Condition::Broken,
                     (_, false) => Condition::Whole,
                 };
                 self.floor = start;
@@ -330,7 +332,7 @@ mod tests {
         let mut lane = LaneState::default();
         for fields in messages {
             let header = header(fields);
-            if lane.place(&header) != Place::Duplicate {
+            if lane.standing(&header) != Standing::Duplicate {
                 lane.advance(&header);
             }
         }

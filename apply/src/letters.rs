@@ -62,17 +62,17 @@ impl Worker {
             for id in ids {
                 let outcome = match context.store.call(|sink| sink.dead_letter(id)).await? {
                     Some(letter) => errand.retry(letter).await,
-                    None => Err(Setback::Kept("there is no such dead letter".into())),
+                    None => Err(Unresolved::Kept("there is no such dead letter".into())),
                 };
                 match outcome {
                     Ok(()) => {
                         context.store.call(|sink| sink.drop_dead_letters(std::slice::from_ref(id))).await?;
                         each(id, Retried::Resolved);
                     }
-                    Err(Setback::Kept(reason)) => each(id, Retried::Kept(reason)),
-                    Err(Setback::Failed(error @ Error::Sink(_))) => return Err(error),
+                    Err(Unresolved::Kept(reason)) => each(id, Retried::Kept(reason)),
+                    Err(Unresolved::Failed(error @ Error::Sink(_))) => return Err(error),
                     // It concerns this letter's table, and the next may be of another.
-                    Err(Setback::Failed(error)) => each(id, Retried::Kept(error.to_string())),
+                    Err(Unresolved::Failed(error)) => each(id, Retried::Kept(error.to_string())),
                 }
             }
             Ok(())
@@ -81,23 +81,23 @@ impl Worker {
     }
 }
 
-enum Setback {
+enum Unresolved {
     Kept(String),
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Setback {
+impl<E: Into<Error>> From<E> for Unresolved {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-fn keep(reason: impl ToString) -> Setback {
-    Setback::Kept(reason.to_string())
+fn keep(reason: impl ToString) -> Unresolved {
+    Unresolved::Kept(reason.to_string())
 }
 
 impl Errand {
-    async fn retry(&mut self, DeadLetter { table, mut record, .. }: DeadLetter) -> Result<(), Setback> {
+    async fn retry(&mut self, DeadLetter { table, mut record, .. }: DeadLetter) -> Result<(), Unresolved> {
         let context = self.context.clone();
         // A flattened record names its table only by its destination, which a letter does not keep.
         if let Some(name) = &table {
@@ -139,7 +139,7 @@ impl Errand {
     }
 
     /// Checks that this process would write the collection where and how the letter's worker did.
-    async fn survey(&self, namespace: &Namespace, table: Option<&str>) -> Result<Survey, Setback> {
+    async fn survey(&self, namespace: &Namespace, table: Option<&str>) -> Result<Survey, Unresolved> {
         let own = self.context.table(namespace).full_name();
         if table.is_some_and(|table| table != own) || !self.context.wants(namespace) {
             return Err(keep(
@@ -151,7 +151,7 @@ impl Errand {
         Ok(survey)
     }
 
-    async fn fetch(&self, target: &Arc<Target>, epoch: u16, Change { id, key, .. }: Change) -> Result<(), Setback> {
+    async fn fetch(&self, target: &Arc<Target>, epoch: u16, Change { id, key, .. }: Change) -> Result<(), Unresolved> {
         let before = self.judged();
         self.writers.refetch(target, epoch, &[(id.clone(), key)]).await.map_err(keep)?;
         self.check(target, id, before).await
@@ -163,7 +163,7 @@ impl Errand {
         status.applied + status.skipped + status.missed
     }
 
-    async fn check(&self, target: &Target, id: Id, judged_before: u64) -> Result<(), Setback> {
+    async fn check(&self, target: &Target, id: Id, judged_before: u64) -> Result<(), Unresolved> {
         if self.judged() == judged_before {
             return Err(keep("the sink still refuses it"));
         }
@@ -178,7 +178,7 @@ impl Errand {
 
 /// A letter has a mask in the place of each hidden field, and of any other with the same name. It is judged by that and
 /// not by the settings, which may have changed since, or been left out.
-fn check_unmasked(record: &Record) -> Result<(), Setback> {
+fn check_unmasked(record: &Record) -> Result<(), Unresolved> {
     match memchr::memmem::find(&record.value, b"\"***") {
         Some(_) => {
             Err(keep("it was kept without its hidden fields, so it cannot be applied; for MongoDB, give --source"))

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use crate::lane::LaneState;
 use crate::sink::{Commit, DeadLetter, Entry, EntryWrite, SinkError, Table};
 use crate::{Error, Sink, Status};
 
@@ -127,6 +128,11 @@ impl Store {
         };
         let entries = self.entries(table, names).await?;
         entries.into_iter().map(|entry| entry.map_or_else(|| Ok(Versioned::default()), read)).collect()
+    }
+
+    /// The state of every lane, in order.
+    pub(crate) async fn lanes(&self, table: &Table) -> Result<Vec<Versioned<LaneState>>, Error> {
+        self.load(table, &LaneState::entry_names()).await
     }
 
     pub(crate) async fn load_one<T: DeserializeOwned + Default>(

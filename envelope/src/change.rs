@@ -27,6 +27,13 @@ pub struct Change {
     pub details: Option<Box<Details>>,
 }
 
+impl Change {
+    /// [`Change::source_ms`], if it is known.
+    pub fn known_source_ms(&self) -> Option<i64> {
+        Some(self.source_ms).filter(|&millis| millis != 0)
+    }
+}
+
 /// Debezium's `op`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -83,8 +90,6 @@ pub struct Move(pub u64);
 pub struct Details {
     /// A hash of what a stock change says, the same on every replay. Ours need none, since their positions are exact.
     pub fingerprint: Option<u128>,
-    /// When the source made the change, in milliseconds since 1970.
-    pub source_ms: Option<i64>,
     /// The transaction that it belongs to.
     pub transaction: Option<TransactionInfo>,
     /// The whole row before it, if the source sent that.

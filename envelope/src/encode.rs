@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::bson::extended::{Flavour, Writer};
 use crate::bson::{Doc, Element, Malformed};
-use crate::json::plain::push_list;
+use crate::json::plain::{push_list, quoted};
 use crate::json::{push_escaped, push_integer, push_string, written};
 use crate::key::{id_of, push_key};
 use crate::reshape::Reshaper;
@@ -114,7 +114,7 @@ pub struct Style {
     /// The values of `op` that are not to be sent.
     pub skipped: Vec<u8>,
     /// What the producer leaves out, for records that have no header to say it.
-    pub omission: Omission,
+    pub omission: Option<Omission>,
 }
 
 impl Operation<'_> {
@@ -139,7 +139,7 @@ pub struct Encoder {
     exact_paths: bool,
     verbatim: bool,
     skipped: Vec<u8>,
-    omission: Omission,
+    omission: Option<Omission>,
     reshaper: Reshaper,
     key: Vec<u8>,
     /// Holds JSON that goes into the envelope as a string.
@@ -161,7 +161,7 @@ impl Encoder {
             exact_paths,
             verbatim: false,
             skipped: Vec::new(),
-            omission: Omission::default(),
+            omission: None,
             reshaper: Reshaper::default(),
             key: Vec::new(),
             scratch: Vec::new(),
@@ -238,7 +238,10 @@ impl Encoder {
         if let Some(shard_key) = event.shard_key {
             self.shard_key(shard_key, out)?;
         }
-        self.omission.write(br#","omission":""#, b"\"", out);
+        if let Some(omission) = self.omission {
+            out.extend_from_slice(br#","omission":"#);
+            quoted(out, |out| omission.write(out));
+        }
         out.extend_from_slice(br#"},"op":""#);
         out.push(event.operation.letter());
         out.extend_from_slice(br#"","ts_ms":"#);

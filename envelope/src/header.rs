@@ -128,7 +128,7 @@ impl Header {
         match self.predecessor {
             Some(Predecessor::Message(id)) => out.extend(format!(" after={id}").bytes()),
             Some(Predecessor::Start(position)) => out.extend(format!(" start={position}").bytes()),
-            Some(Predecessor::Join(position)) => out.extend(format!(" join={position}").bytes()),
+            Some(Predecessor::Join(position)) => out.extend(format!(" start={position} join={position}").bytes()),
             None => {}
         }
         match self.kind {

@@ -12,8 +12,7 @@ use crate::text::cut;
 pub struct Origin {
     collection: u32,
     cluster: Option<u32>,
-    /// What its reader leaves out.
-    pub omission: Omission,
+    omission: Omission,
 }
 
 /// A fingerprint of the rules by which a reader leaves documents or fields out. The default is that of no rules.
@@ -34,17 +33,13 @@ impl Omission {
         Self((!rules.is_empty()).then(|| hash(rules)))
     }
 
-    /// Appends it between two texts, unless nothing is left out.
-    pub(crate) fn write(self, before: &[u8], after: &[u8], out: &mut Vec<u8>) {
-        if let Some(hash) = self.0 {
-            out.extend_from_slice(before);
-            push_hex(out, &hash.to_be_bytes());
-            out.extend_from_slice(after);
-        }
+    /// Appends nothing if nothing is left out.
+    pub(crate) fn write(self, out: &mut Vec<u8>) {
+        self.0.into_iter().for_each(|hash| push_hex(out, &hash.to_be_bytes()));
     }
 
-    pub(crate) fn read(text: Option<&str>) -> Option<Self> {
-        text.map_or(Some(Self(None)), |text| read_hash(text).map(|hash| Self(Some(hash))))
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        if text.is_empty() { Some(Self(None)) } else { read_hash(text).map(|hash| Self(Some(hash))) }
     }
 }
 
@@ -58,6 +53,11 @@ impl Origin {
     #[must_use]
     pub fn omitting(self, omission: Omission) -> Self {
         Self { omission, ..self }
+    }
+
+    /// What its reader leaves out.
+    pub fn omission(self) -> Omission {
+        self.omission
     }
 
     /// Whether it holds the cluster's id.
@@ -79,7 +79,8 @@ impl Origin {
             out.push(b'.');
             push_hex(out, &cluster.to_be_bytes());
         }
-        self.omission.write(b"-", b"", out);
+        out.extend(self.omission.0.map(|_| b'-'));
+        self.omission.write(out);
     }
 
     fn read(text: &str) -> Option<Self> {
@@ -87,7 +88,11 @@ impl Origin {
         let (place, omission) = split(text, b'-');
         let (collection, cluster) = split(place, b'.');
         let cluster = if let Some(cluster) = cluster { Some(read_hash(cluster)?) } else { None };
-        Some(Self { collection: read_hash(collection)?, cluster, omission: Omission::read(omission)? })
+        Some(Self {
+            collection: read_hash(collection)?,
+            cluster,
+            omission: Omission::read(omission.unwrap_or_default())?,
+        })
     }
 }
 

@@ -136,13 +136,15 @@ async fn check_checkpoint(
     let oldest = source.oplog_start().await?;
     match read_from(&stream, time).await {
         Err(Error::HistoryLost(_)) if config.snapshot_mode.recovers() => {
-            let finding =
-                format!("the checkpoint is {} old and has left the oplog, so new snapshots will be taken", span(age));
+            let finding = format!(
+                "the checkpoint is {} behind the last write and has left the oplog, so new snapshots will be taken",
+                span(age)
+            );
             return Ok(Advice::warning(finding, format!("to prevent the next time, {LONGER_OPLOG}")));
         }
         read => read?,
     }
-    let finding = format!("the checkpoint is {} old, and still in the oplog", span(age));
+    let finding = format!("the checkpoint is {} behind the last write, and still in the oplog", span(age));
     Ok(match oldest.map(|oldest| time.seconds.saturating_sub(oldest.seconds)) {
         Some(headroom) if headroom < age && !source.oplog_has_room().await => Advice::warning(
             format!("{finding}, with only {} before it", span(headroom)),

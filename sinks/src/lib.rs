@@ -75,6 +75,16 @@ async fn start(url: &Secret, missing: Missing) -> Result<Box<dyn Sink>, SinkErro
     }
 }
 
+/// The cause of a failed connection, with the remedy if that is how TLS fails on a port that has none.
+#[cfg(any(feature = "clickhouse", feature = "elasticsearch"))]
+fn with_protocol_hint(cause: String) -> String {
+    if cause.contains("InvalidContentType") {
+        format!("{cause}; if the port has no TLS, write +http for +https")
+    } else {
+        cause
+    }
+}
+
 #[cfg(feature = "sqlite")]
 fn sqlite_path(url: &Secret) -> Option<&std::path::Path> {
     let path = (url.scheme()? == "sqlite").then(|| &url.expose()["sqlite:".len()..])?;

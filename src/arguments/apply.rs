@@ -45,7 +45,7 @@ pub struct Apply {
 #[derive(Args)]
 pub struct Landing {
     /// postgres://…, clickhouse+http[s]://…, elasticsearch+http[s]://… or sqlite:FILE [default, but not for a subscription: sqlite:deltaline.db]
-    #[arg(long = "to", value_name = "SINK")]
+    #[arg(long = "to", alias = "sink", value_name = "SINK")]
     pub sink: Option<Secret>,
     /// Let a snapshot from this other cluster replace a table's rows. The error that asks for it gives the value
     #[arg(long, value_name = "ORIGIN", num_args = 1..)]

@@ -40,7 +40,7 @@ pub struct Doctor {
     #[arg(long, value_name = "HOST:PORT")]
     pub pubsub_emulator: Option<String>,
     /// A worker's sink, or the producer's topic
-    #[arg(long = "to", value_name = "SINK")]
+    #[arg(long = "to", alias = "sink", value_name = "SINK")]
     pub sink: Option<Secret>,
     /// The other clusters that the workers let replace a table's rows
     #[arg(long, value_name = "ORIGIN", num_args = 1..)]

@@ -11,7 +11,7 @@ pub struct DeadLetters {
     #[command(subcommand)]
     pub action: LetterAction,
     /// postgres://…, clickhouse+http[s]://…, elasticsearch+http[s]://… or sqlite:FILE [default: sqlite:deltaline.db]
-    #[arg(long = "to", value_name = "SINK", global = true)]
+    #[arg(long = "to", alias = "sink", value_name = "SINK", global = true)]
     pub sink: Option<Secret>,
     /// Print a line of JSON for each
     #[arg(long, global = true)]

@@ -18,7 +18,7 @@ pub struct Verify {
     #[arg(long, value_name = "DB.COLL", num_args = 1..)]
     pub collection: Vec<Namespace>,
     /// postgres://…, clickhouse+http[s]://…, elasticsearch+http[s]://… or sqlite:FILE [default: sqlite:deltaline.db]
-    #[arg(long = "to", value_name = "SINK")]
+    #[arg(long = "to", alias = "sink", value_name = "SINK")]
     pub sink: Option<Secret>,
     /// Write again what is wrong, fill a table that is empty, and make broken lanes whole
     #[arg(long)]

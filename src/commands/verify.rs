@@ -57,6 +57,10 @@ async fn compare(arguments: &Verify, tables: Tables) -> anyhow::Result<Vec<Repor
     if collections.is_empty() {
         bail!("there is no collection to compare; name one with --collection DB.COLL");
     }
+    if arguments.sink.is_none() && !arguments.repair && !std::path::Path::new(&DEFAULT_SINK["sqlite:".len()..]).exists()
+    {
+        bail!("there is no sink to compare with; name it with --to SINK");
+    }
     let url = arguments.sink.clone().unwrap_or(DEFAULT_SINK.into());
     let sink =
         if arguments.repair { deltaline_sinks::connect(url).await? } else { deltaline_sinks::attach(url).await? };

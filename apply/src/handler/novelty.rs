@@ -47,7 +47,7 @@ impl Keys {
     }
 
     fn receipts(&self, change: &Change) -> impl Iterator<Item = Receipt> + use<> {
-        let source_ms = change.details.as_ref().and_then(|details| details.source_ms);
+        let source_ms = change.known_source_ms();
         let keys = [Some(self.content), self.in_run.map(|(run, _)| run), self.in_run.map(|(_, order)| order)];
         keys.into_iter().flatten().map(move |key| Receipt { key, source_ms })
     }

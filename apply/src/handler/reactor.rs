@@ -254,7 +254,7 @@ impl Reaction<'_> {
             op: change.op,
             dedupe_key: self.dedupe_key,
             position: Some(change.stamp.position).filter(|position| *position != Position::default()),
-            source_ms: details.and_then(|details| details.source_ms),
+            source_ms: change.known_source_ms(),
             transaction: details.and_then(|details| details.transaction.as_ref()),
             attempt: self.item.failures + 1,
             record: &self.item.record,

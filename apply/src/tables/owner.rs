@@ -66,7 +66,7 @@ impl Owner {
             let stored = store.load_one::<Option<Self>>(table, ENTRY).await?;
             let Some(mut owner) = stored.value.clone().filter(|owner| owner.epochs.is_empty()) else { return Ok(()) };
             owner.epochs.push(Epoch { origin, began });
-            owner.omitted.get_or_insert(Omitted { omission: origin.omission, since: Position::of_read(began) });
+            owner.omitted.get_or_insert(Omitted { omission: origin.omission(), since: Position::of_read(began) });
             if store.save(table, vec![stored.replace(ENTRY.into(), Some(owner)).0]).await? {
                 return Ok(());
             }
@@ -108,7 +108,7 @@ impl Owner {
     /// What the producer leaves out, if the message is the first to show it.
     fn omitted_anew(&self, claim: &Claim<'_, '_>) -> Option<Omitted> {
         let (Omitted { omission, since }, epoch) = match *claim {
-            Claim::Numbered(it) => (Omitted { omission: it.origin.omission, since: it.position }, self.epoch_of(it)?),
+            Claim::Numbered(it) => (Omitted { omission: it.origin.omission(), since: it.position }, self.epoch_of(it)?),
             Claim::Unnumbered(omitted) => (omitted?, self.epoch()),
             Claim::Row(_) => return None,
         };
@@ -120,8 +120,9 @@ impl Owner {
     /// Fails unless this source is read as the producer reads it. Otherwise a refetch would bring in what the producer
     /// leaves out, or remove what it sends.
     pub(crate) fn check_omission(&self, source: Origin) -> Result<(), Error> {
-        match self.omitted {
-            Some(omitted) if omitted.omission != source.omission => Err(Error::Omission(self.namespace.clone())),
+        let of_first_message = self.origin().map(Origin::omission).filter(|it| *it != Omission::default());
+        match self.omitted.map(|omitted| omitted.omission).or(of_first_message) {
+            Some(omission) if omission != source.omission() => Err(Error::Omission(self.namespace.clone())),
             _ => Ok(()),
         }
     }

@@ -42,7 +42,7 @@ pub(crate) struct Upkeep {
     writers: Writers,
     targets: watch::Receiver<Vec<Arc<Target>>>,
     findings: HashMap<usize, Findings>,
-    purged: HashMap<usize, Instant>,
+    purged: HashMap<(usize, bool), Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -94,7 +94,7 @@ impl Upkeep {
     /// Tells handlers of the rows that a truncate took, before they hear of any that takes the place of one.
     pub(crate) async fn sweep_now(&self, namespace: &Namespace) -> Result<(), Error> {
         let Some(target) = self.targets().into_iter().find(|it| it.namespace == *namespace) else { return Ok(()) };
-        let lanes = self.context.store.load::<LaneState>(&target.table(), &LaneState::entry_names()).await?;
+        let lanes = self.context.store.lanes(&target.table()).await?;
         self.sweep(&target, &Vec::from_iter(lanes.into_iter().map(|it| it.value))).await
     }
 
@@ -103,32 +103,33 @@ impl Upkeep {
     }
 
     /// Reads the lanes, and tells the status how many are broken. The writers add those that break meanwhile.
-    async fn count_breaks(&self, target: &Target) -> Result<Vec<LaneState>, Error> {
+    async fn count_breaks(&self, target: &Target) -> Result<(Vec<LaneState>, u64), Error> {
         let (store, namespace) = (&self.context.store, &target.namespace);
         let known = store.status.borrow().tables.get(namespace).map_or(0, |table| table.broken_lanes);
-        let lanes = store.load::<LaneState>(&target.table(), &LaneState::entry_names()).await?;
+        let lanes = store.lanes(&target.table()).await?;
         let broken = lanes.iter().filter(|lane| lane.value.condition.is_broken()).count() as i64;
         store.status.send_modify(|status| status.add_breaks(namespace, broken - known as i64));
-        Ok(lanes.into_iter().map(|lane| lane.value).collect())
+        Ok((lanes.into_iter().map(|lane| lane.value).collect(), broken as u64))
     }
 
     async fn pass(&mut self, target: &Arc<Target>, thorough: bool) -> Result<(), Error> {
         let (context, table) = (self.context.clone(), target.table());
         let store = &context.store;
-        let lanes = self.count_breaks(target).await?;
+        let (lanes, broken_lanes) = self.count_breaks(target).await?;
         if self.refresh(target).await? && (thorough || !lanes.iter().any(|lane| lane.condition.awaits_snapshot())) {
             self.sweep(target, &lanes).await?;
             if let Err(error) = self.mend(target).await? {
                 tracing::warn!(collection = %target.namespace, %error, "cannot fetch incomplete rows; trying again later");
             }
         }
-        if self.purged.get(&target.number).is_none_or(|at| at.elapsed() >= PURGE_EVERY) {
+        // A purge can do more once the table is known to be this worker's.
+        let purge = (target.number, target.is_fed.load(Ordering::Relaxed));
+        if self.purged.get(&purge).is_none_or(|at| at.elapsed() >= PURGE_EVERY) {
             self.purge(target).await?;
-            self.purged.insert(target.number, Instant::now());
+            self.purged.insert(purge, Instant::now());
         }
         let unindexed_rows = store.call(|sink| sink.unindexed(&table)).await?;
         let incomplete_rows = store.call(|sink| sink.incomplete(&table, None, PAGE)).await?.len() as u64;
-        let broken_lanes = lanes.iter().filter(|lane| lane.condition.is_broken()).count() as u64;
         let now = Findings { broken_lanes, incomplete_rows, unindexed_rows };
         let before = self.findings.insert(target.number, now).unwrap_or_default();
         self.warn(target, &lanes, if thorough { Findings::default() } else { before }, now);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use deltaline_envelope::{Body, Op, Stamp};
@@ -28,7 +29,9 @@ impl Upkeep {
             // young, and makes way for those behind it.
             let (kept, old): (Vec<_>, Vec<_>) = old.into_iter().partition(|row| row.whole().is_some());
             let kept = Vec::from_iter(kept.into_iter().map(|row| row.id));
-            let can_make_way = !is_last_page && self.context.reshape.is_some() && kept != last_kept;
+            // Another pipeline's rows must not meet this one's hook.
+            let is_own = self.context.reshape.is_some() && target.is_fed.load(Ordering::Relaxed);
+            let can_make_way = is_own && !is_last_page && kept != last_kept;
             if can_make_way {
                 for id in &kept {
                     write_own(&self.writers, target, Stamp::default(), id.clone(), Op::Update, Body::Refresh);

@@ -30,7 +30,7 @@ impl Upkeep {
                 tracing::warn!(
                     table = target.name,
                     setting,
-                    "rows of a SQL source from before this setting stay as they are until a new snapshot"
+                    "if the table had rows before this setting, those of a SQL source stay as they are until a new snapshot"
                 );
             }
         } else if !added.is_empty() {

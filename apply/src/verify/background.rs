@@ -15,7 +15,6 @@ use tokio::sync::watch;
 use super::{Comparison, Options, Report, Verification};
 use crate::Error;
 use crate::context::Context;
-use crate::lane::LaneState;
 use crate::tables::Target;
 use crate::write::Writers;
 
@@ -86,7 +85,7 @@ async fn take_turn(
     if stored.value.last.as_ref().is_some_and(is_recent) || stored.value.leased_until > Some(SystemTime::now()) {
         return Ok(());
     }
-    let lanes = store.load::<LaneState>(&table, &LaneState::entry_names()).await?;
+    let lanes = store.lanes(&table).await?;
     let leased = Turn { leased_until: Some(SystemTime::now() + lease), ..stored.value.clone() };
     if lanes.iter().any(|lane| lane.value.condition.awaits_snapshot())
         || !store.save(&table, vec![stored.replace(ENTRY.into(), leased).0]).await?

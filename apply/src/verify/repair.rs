@@ -72,7 +72,7 @@ impl Comparison {
 
     pub(super) async fn lanes(&self) -> Result<Vec<Versioned<LaneState>>, Error> {
         let Some(table) = &self.table else { return Ok(Vec::new()) };
-        self.context.store.load(table, &LaneState::entry_names()).await
+        self.context.store.lanes(table).await
     }
 
     /// Raises the floor of the lanes that are broken, and gives those. In a table that is empty or has a break, a lane

@@ -239,7 +239,7 @@ impl Comparison {
     async fn front(&self) -> Result<Front, Error> {
         let (store, mut front) = (&self.context.store, Front::new());
         for table in store.call(|sink| sink.tables()).await? {
-            front.insert(table.full_name(), store.load(&table, &LaneState::entry_names()).await?);
+            front.insert(table.full_name(), store.lanes(&table).await?);
         }
         Ok(front)
     }

@@ -8,7 +8,7 @@ use super::fold::{Fold, Step};
 use super::{moves, parts};
 use crate::context::{Context, Reshape};
 use crate::handler::{DedupeKey, Novelty, Reaction, Receipt, has_identity};
-use crate::lane::{LaneState, Place};
+use crate::lane::{LaneState, Standing};
 use crate::route::{Content, Item};
 use crate::sink::{Commit, DeadLetter, EntryWrite, Row, RowWrite, Table};
 use crate::status::Tally;
@@ -73,7 +73,7 @@ impl<'a> Plan<'a> {
     fn add(&mut self, index: usize, stored: &LaneState, novelty: Option<&mut Novelty>) {
         let (item, Folded { commit, tally, .. }) = (&self.items[index], &mut self.folded);
         if let Some(header) = &item.header
-            && self.lanes.get(&item.lane).unwrap_or(stored).place(header) == Place::Duplicate
+            && self.lanes.get(&item.lane).unwrap_or(stored).standing(header) == Standing::Duplicate
         {
             tally.skipped += 1;
             return;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use deltaline_envelope::{Header, Lane, MessageId};
 
-use crate::lane::{LaneState, Place};
+use crate::lane::{LaneState, Standing};
 use crate::route::{Item, Ticket};
 
 /// What one writer holds for one table at most.
@@ -78,7 +78,7 @@ impl Hold {
         while let Some(held) =
             next(waiting, state, self.clock.checked_sub(patience)).and_then(|key| waiting.remove(&key))
         {
-            if state.place(&held.header) != Place::Duplicate {
+            if state.standing(&held.header) != Standing::Duplicate {
                 state.advance(&held.header);
             }
             self.bytes -= Item::weight(&held.item.record);
@@ -99,7 +99,7 @@ fn next(
     let first_of_each_run = std::iter::successors(waiting.first_key_value(), |((id, _), _)| {
         waiting.range((MessageId { number: u64::MAX, ..*id }, 0)..).next()
     });
-    let mut fitting = first_of_each_run.clone().filter(|(_, held)| state.place(&held.header) != Place::AfterGap);
+    let mut fitting = first_of_each_run.clone().filter(|(_, held)| state.standing(&held.header) != Standing::AfterGap);
     let late = first_of_each_run.filter(|(_, held)| Some(held.since) <= overdue);
     fitting.next().or_else(|| late.min_by_key(|(_, held)| held.header.position)).map(|(key, _)| *key)
 }

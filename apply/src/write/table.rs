@@ -19,7 +19,7 @@ use super::pause::{Pause, Pauses};
 use crate::Error;
 use crate::context::Context;
 use crate::handler::{Decision, Novelty, Setback};
-use crate::lane::{LaneState, Place};
+use crate::lane::{LaneState, Standing};
 use crate::route::{Content, Item};
 use crate::sink::{Row, SinkError};
 use crate::tables::Target;
@@ -77,10 +77,10 @@ impl TableWriter {
         for mut item in items.into_iter().filter_map(|item| self.paused.pass(item)) {
             if let Some(header) = &item.header {
                 let lane = ahead.entry(item.lane).or_insert_with(|| self.lanes[&item.lane].value.clone());
-                match lane.place(header) {
-                    Place::Duplicate => {}
-                    Place::Next => drop(lane.advance(header)),
-                    Place::AfterGap => {
+                match lane.standing(header) {
+                    Standing::Duplicate => {}
+                    Standing::Next => drop(lane.advance(header)),
+                    Standing::AfterGap => {
                         let header = header.clone();
                         // Held messages must leave room for the missing one to come in.
                         item.ticket.iter_mut().for_each(|ticket| self.context.backlog.set_aside(ticket));

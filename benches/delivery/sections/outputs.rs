@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use deltaline_envelope::Lane;
 use deltaline_testkit::double::{DoubleOptions, PubSubDouble};
 use deltaline_testkit::services::Message;
-use deltaline_testkit::{Deliveries, MongoDb, PubSub};
+use deltaline_testkit::{Deliveries, MongoDb, Postgres, PubSub};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::contenders::deltaline::Producer;
+use crate::contenders::deltaline::{self, Producer};
 use crate::measurement::Measurement;
 use crate::page::{Race, Results};
 use crate::workloads::source::Source;
@@ -41,7 +41,18 @@ pub async fn run(documents: u32) -> Result<Results> {
     race.next("**Lanes**", ours);
     race.results.at_least("Publishing with 20 ms added, times a key per document", ours.times(peer), 10.0);
     race.results.at_most("Producer's peak memory while publishing, MB", ours.memory(), 128.0);
+    race.first("From the double into Postgres", "`apply`", receive(&all, documents).await?);
     Ok(race.results)
+}
+
+async fn receive(source: &Source, documents: u64) -> Result<Measurement> {
+    let (double, postgres) = (PubSubDouble::start(DoubleOptions::default())?, Postgres::start().await?);
+    let (topic, sink) = (double.topic().await?, postgres.database().await?);
+    Producer::new(source, "stored", topic.url()).publishing_to(double.address()).run(0, documents).await?;
+    let mut apply = deltaline::command("apply");
+    apply.args(["--from", topic.subscription().url(), "--to", sink.url(), "--exit-when-idle", "0.5"]);
+    let (run, _) = Measurement::of_process(apply.env("PUBSUB_EMULATOR_HOST", double.address()), documents).await?;
+    source.ensure_equal(sink.url()).await.map(|()| run)
 }
 
 async fn filled(server: &MongoDb, documents: u32) -> Result<Source> {

@@ -4,13 +4,11 @@
 //! or reinterpreted becomes null.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::value::RawValue;
 
 use super::ColumnType;
 use crate::Document;
 use crate::decimal::Decimal;
-use crate::json::Text;
-use crate::json::reader::Raw;
+use crate::json::reader::{Raw, Reader};
 
 /// What a path gives for a column.
 #[derive(Debug, PartialEq, Eq)]
@@ -34,14 +32,14 @@ impl ColumnType {
 
     /// The value at a path of names and indexes, joined by dots.
     pub fn cell(&self, document: &Document, path: &str) -> Cell {
-        match find(document.as_str(), path).filter(|value| value.get() != "null") {
+        match path.split('.').try_fold(Raw(document.as_str()), child).filter(|value| value.get() != "null") {
             Some(value) => self.fit(value).map_or(Cell::Misfit, Cell::Value),
             None => Cell::Null,
         }
     }
 
-    fn fit(&self, value: &RawValue) -> Option<String> {
-        let (json, text) = (value.get(), Raw(value.get()).text());
+    fn fit(&self, value: Raw<'_>) -> Option<String> {
+        let (json, text) = (value.get(), value.text());
         let (is_string, quoted) = (json.starts_with('"'), |text: &str| json_escape_simd::escape(text));
         let is_special = is_string && matches!(text.as_ref(), "NaN" | "Infinity" | "-Infinity");
         // A Decimal128 is a string in the document, so a string of digits counts as a number.
@@ -50,7 +48,7 @@ impl ColumnType {
             _ if json == "null" => Some(json.into()),
             Self::Json => Some(quoted(json)),
             Self::Array(element) => {
-                let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+                let items = Reader::new(json).items(Reader::raw).ok()?;
                 Some(format!(
                     "[{}]",
                     items.into_iter().map(|item| element.fit(item)).collect::<Option<Vec<_>>>()?.join(",")
@@ -96,14 +94,16 @@ impl ColumnType {
     }
 }
 
-fn find<'a>(json: &'a str, path: &str) -> Option<&'a RawValue> {
-    let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
-    let value = if json.starts_with('[') {
-        *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(first.parse::<usize>().ok()?)?
-    } else {
-        *serde_json::from_str::<foldhash::HashMap<Text<'_>, &RawValue>>(json).ok()?.get(first)?
-    };
-    rest.map_or(Some(value), |rest| find(value.get(), rest))
+/// An object's member or an array's item. Of a repeated name the last counts.
+fn child<'a>(parent: Raw<'a>, name: &str) -> Option<Raw<'a>> {
+    let (mut reader, mut found) = (Reader::new(parent.get()), None);
+    if reader.peek() == b'[' {
+        return reader.items(Reader::raw).ok()?.get(name.parse::<usize>().ok()?).copied();
+    }
+    reader
+        .members(|other, reader| reader.raw().map(|value| found = (other == name).then_some(value).or(found)))
+        .ok()?;
+    found
 }
 
 #[cfg(test)]

@@ -12,8 +12,6 @@ use crate::{DecodeError, Types};
 /// How many schemas are remembered. There is one for each shape of each table.
 const REMEMBERED: usize = 1024;
 
-pub(crate) type Schema = Types;
-
 /// A schema that has not been read.
 #[derive(Clone, Copy)]
 pub(crate) struct SchemaText<'a> {
@@ -29,7 +27,7 @@ impl<'a> SchemaText<'a> {
 
 /// Every message repeats its schema, so each is read once.
 #[derive(Default)]
-pub(crate) struct Schemas(HashMap<u128, Arc<Schema>>);
+pub(crate) struct Schemas(HashMap<u128, Arc<Types>>);
 
 #[derive(Deserialize)]
 struct Node {
@@ -46,7 +44,7 @@ struct Node {
 
 impl Schemas {
     /// The columns of the struct in `field`, or of the schema itself.
-    pub(crate) fn columns(&mut self, schema: SchemaText<'_>, field: Option<&str>) -> Result<Arc<Schema>, DecodeError> {
+    pub(crate) fn columns(&mut self, schema: SchemaText<'_>, field: Option<&str>) -> Result<Arc<Types>, DecodeError> {
         let hash = schema.hash ^ u128::from(field.is_some());
         if let Some(known) = self.0.get(&hash) {
             return Ok(known.clone());
@@ -56,7 +54,7 @@ impl Schemas {
             if field.is_some() { root.fields.iter().find(|node| node.field.as_deref() == field) } else { Some(&root) };
         let columns =
             row.into_iter().flat_map(|row| &row.fields).filter_map(|node| Some((node.field.clone()?, node.spec())));
-        let columns = Arc::new(columns.collect::<Schema>());
+        let columns = Arc::new(columns.collect::<Types>());
         if self.0.len() == REMEMBERED {
             self.0.clear();
         }

@@ -246,7 +246,6 @@ impl<'a> Envelope<'a> {
         });
         Details {
             fingerprint,
-            source_ms: self.source.ts_ms,
             transaction: id.filter(|_| self.op != "r").map(|id| TransactionInfo { id, total_order }),
             ..Details::default()
         }

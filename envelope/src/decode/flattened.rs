@@ -6,7 +6,7 @@ use super::envelope::{parse_op, run_of};
 use super::fields::Fields;
 use super::row::{RowEvent, key};
 use super::{DecodeError, Options, fingerprint};
-use crate::column::schema::Schema;
+use crate::Types;
 use crate::json::reader::Raw;
 use crate::{Commit, Details, Namespace, Op, Position, Read, Record, Stamp, Stock};
 
@@ -40,7 +40,7 @@ fn is_added(name: &str) -> bool {
 pub(super) fn read<'a>(
     record: &'a Record,
     fields: Fields<'a>,
-    schema: Option<Arc<Schema>>,
+    schema: Option<Arc<Types>>,
     options: &Options,
 ) -> Result<RowEvent<'a>, DecodeError> {
     let mut row = fields;
@@ -86,7 +86,7 @@ pub(super) fn read<'a>(
         deleted_by_tombstones: !added.has("__deleted"),
         from_postgres: !has_no_placeholders,
         after: if op == Op::Delete { Fields::default() } else { row },
-        details: options.details.then(|| Details { source_ms, ..details(record) }),
+        details: options.details.then(|| details(record)),
         schema,
         ..event(namespace, op, key)
     })

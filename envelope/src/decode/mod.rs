@@ -66,7 +66,7 @@ pub struct Reading {
     pub change: Change,
     /// Why the body could not be read.
     pub damage: Option<DecodeError>,
-    /// What its producer leaves out. Only ours says.
+    /// What its producer leaves out. Only ours says, where it sends no header.
     pub omission: Option<Omission>,
 }
 

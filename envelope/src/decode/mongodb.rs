@@ -38,7 +38,7 @@ pub(super) fn read<'a>(
     {
         return Ok(Decoded::Notice(notice));
     }
-    let omission = Omission::read(envelope.source.omission.as_deref()).filter(|_| stamp.stock.is_none());
+    let omission = envelope.source.omission.as_deref().and_then(Omission::read);
     Ok(Decoded::Change(namespace, Reading { change, damage, omission }))
 }
 

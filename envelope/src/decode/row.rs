@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::envelope::Envelope;
 use super::fields::Fields;
 use super::{DecodeError, Options, Reading, fingerprint};
-use crate::column::schema::Schema;
 use crate::column::toast::is_placeholder;
 use crate::column::value::push_value;
 use crate::json::plain::{push_list, push_read};
@@ -36,7 +35,7 @@ pub struct RowEvent<'a> {
     pub(super) after: Fields<'a>,
     /// Only where it is the whole row.
     pub(super) before: Option<Fields<'a>>,
-    pub(super) schema: Option<Arc<Schema>>,
+    pub(super) schema: Option<Arc<Types>>,
     pub(super) moved: Option<Move>,
     pub(super) details: Option<Details>,
 }
@@ -46,7 +45,7 @@ pub(super) fn read<'a>(
     sent_key: Option<Fields<'a>>,
     envelope: &Envelope<'a>,
     namespace: Namespace,
-    schema: Option<Arc<Schema>>,
+    schema: Option<Arc<Types>>,
     options: &Options,
 ) -> Result<RowEvent<'a>, DecodeError> {
     let (op, stamp) = (envelope.op()?, envelope.stamp(record));

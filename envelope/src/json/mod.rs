@@ -16,14 +16,8 @@ use serde::Deserialize;
 pub const MAX_DEPTH: usize = 256;
 
 /// A string that borrows from the input unless it holds an escape. A bare `Cow` would always copy.
-#[derive(Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Deserialize)]
 pub(crate) struct Text<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
-
-impl std::borrow::Borrow<str> for Text<'_> {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
 
 /// Appends a JSON string.
 pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {

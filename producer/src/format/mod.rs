@@ -6,7 +6,7 @@ mod route;
 use std::fmt;
 use std::str::FromStr;
 
-use deltaline_envelope::{Encoder, Namespace, Omission, Style};
+use deltaline_envelope::{Encoder, Namespace, Style};
 use serde::{Deserialize, Serialize};
 
 pub use fields::{FieldRule, excluded_field, renamed_field};
@@ -102,7 +102,7 @@ impl Config {
         let verbatim = self.format.ordering == Ordering::Document;
         Encoder::new(&self.name, namespace, exact_paths).styled(Style {
             verbatim,
-            omission: if verbatim { self.omission(namespace) } else { Omission::default() },
+            omission: verbatim.then(|| self.omission(namespace)),
             edits: FieldRule::edits(&self.format.fields, namespace),
             skipped: self.format.skipped.iter().map(letter).collect(),
         })

@@ -73,9 +73,12 @@ impl Sequencer {
         let found = if self.source.is_sharded() { self.look_up(namespace).await?.origin() } else { None };
         match found {
             None => self.gone(index, position).await,
-            Some(_) if self.config.snapshot_mode == SnapshotMode::NoData => {
+            // With no snapshot to tell which it was, the rows stay, and the workers report a break.
+            Some(_)
+                if self.config.snapshot_mode == SnapshotMode::NoData && self.config.on_drop == DropPolicy::Follow =>
+            {
                 tracing::warn!(collection = %namespace, "moved or created anew, which only a snapshot can tell; the sinks keep its rows");
-                self.present(index, found).await;
+                self.start_over(namespace, found, position, None, false).await;
             }
             Some(_) => self.replaced(namespace, position).await?,
         }

@@ -85,8 +85,7 @@ impl ClickHouseSink {
             out.string(row.id.as_str()).raw(version.to_le_bytes());
             out.byte(if row.doc.is_some() { State::LIVE } else { State::TOMBSTONE }).string(row.bookkeeping.to_bytes());
             out.string(row.doc.as_ref().map_or("", |doc| doc.as_str()));
-            let key = if key.as_str().is_empty() { "{}" } else { key.as_str() };
-            out.string(if row.bookkeeping.missed.is_some() { key } else { "" }).number(sweeps);
+            out.string(if row.bookkeeping.missed.is_some() { key.as_str() } else { "" }).number(sweeps);
             let key_fits = layout.push_key(out, &row.id, &self.years);
             let Some(doc) = &row.doc else {
                 others.iter().for_each(|column| column.push_nothing(out));

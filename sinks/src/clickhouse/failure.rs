@@ -29,7 +29,7 @@ pub(super) fn classify(error: &Error, request: Request, origin: &str) -> SinkErr
         ),
         _ => {
             let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let cause = cause.map_or("the connection failed".into(), ToString::to_string);
+            let cause = crate::with_protocol_hint(cause.map_or("the connection failed".into(), ToString::to_string));
             SinkError::Unavailable(format!("cannot reach ClickHouse at {origin}: {cause}"))
         }
     }

@@ -62,7 +62,9 @@ impl Client {
             Some(file) => Route::PrivateCa(trusting(file)?, address.url.clone()),
             None => {
                 let transport = TransportBuilder::new(SingleNodeConnectionPool::new(address.url.clone())).build();
-                let failed = |error| SinkError::Fatal(format!("cannot set up HTTP: {}", with_sources(&error)));
+                let failed = |error| {
+                    SinkError::Fatal(format!("cannot set up HTTP: {}", crate::with_protocol_hint(with_sources(&error))))
+                };
                 Route::Transport(transport.map_err(failed)?)
             }
         };
@@ -136,7 +138,10 @@ impl Request<'_> {
             Ok(Reply { status: response.status_code().as_u16(), body: response.bytes().await? })
         };
         exchange.await.map_err(|error: elasticsearch::Error| {
-            SinkError::Unavailable(format!("no answer from Elasticsearch: {}", with_sources(&error)))
+            SinkError::Unavailable(format!(
+                "no answer from Elasticsearch: {}",
+                crate::with_protocol_hint(with_sources(&error))
+            ))
         })
     }
 }
@@ -207,6 +212,7 @@ impl Cause {
             _ if self.kind == "index_not_found_exception" => {
                 format!("{text}; an index or alias was deleted while in use, so start again and take a new snapshot")
             }
+            400 if self.kind.is_empty() => format!("{text}; a path in the sink's URL is for a proxy, and is no index"),
             _ => text,
         })
     }

@@ -41,7 +41,9 @@ async fn the_counts_are_the_writes_and_a_collections_name_stays_one_label() -> R
 
 #[tokio::test]
 async fn a_running_process_exports_every_metric_of_the_catalog() -> Result<()> {
-    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    // The shared server may be sharded, and a router shows no oplog.
+    let replica_set = deltaline_testkit::MongoCluster::options().start().await?;
+    let (pipeline, store) = (Pipeline::on(&replica_set).await?, Store::sqlite()?);
     pipeline.insert(0..500).await?;
     let (site, _process) =
         Site::spawn(pipeline.sync(&store).with(["--verify-every", "0.2", "--settle", "0.2"])).await?;

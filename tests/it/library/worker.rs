@@ -107,7 +107,7 @@ async fn rows_that_a_hook_has_filtered_out_do_not_hold_up_the_purge() -> Result<
     reshape_under(&config, &store, (1..=1500).map(|id| script.insert(doc! { "_id": id })).collect()).await?;
     reshape_under(&config, &store, vec![script.delete(9999)]).await?;
     store.execute("UPDATE _deltaline_tombstones SET stored_at = now() - interval '40 days'").await?;
-    reshape_under(&config, &store, Vec::new()).await?;
+    reshape_under(&config, &store, vec![script.insert(doc! { "_id": 0, "paid": true })]).await?;
     assert_eq!(store.count("_deltaline_tombstones").await?, 1500);
     Ok(())
 }

@@ -3,6 +3,7 @@
 Usage: front.py PORT DATA_FOLDER, with the password of the user `default` in CLICKHOUSE_PASSWORD.
 """
 
+import base64
 import os
 import re
 import sys
@@ -58,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.read_body()
         settings = dict(parse_qsl(urlsplit(self.path).query))
-        if (self.headers["X-ClickHouse-User"], self.headers["X-ClickHouse-Key"]) != ("default", PASSWORD):
+        is_basic = self.headers["Authorization"] == "Basic " + base64.b64encode(f"default:{PASSWORD}".encode()).decode()
+        if not is_basic and (self.headers["X-ClickHouse-User"], self.headers["X-ClickHouse-Key"]) != ("default", PASSWORD):
             return self.fail(403, "Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")
         query = settings.pop("query", "")
         database, output_format = settings.pop("database", "default"), settings.pop("default_format", "TSV")
