@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use bson::doc;
 use deltaline_apply::Config;
 use deltaline_testkit::{Deliveries, MongoDb, Postgres};
 
@@ -20,10 +21,14 @@ pub async fn run(workload: Deliveries) -> Result<Results> {
     let (mongodb, postgres, mut race) = (MongoDb::start().await?, Postgres::start().await?, Race::new());
     let (source, synced, events) = (Source::on(&mongodb).await?, postgres.database().await?, workload.events());
     let recording = source.folder.join("stream.jsonl");
+    // With an empty table it would start over, and take a snapshot in place of the deltas.
+    let mut sync = Producer::sync(&source, "sync", synced.url());
+    source.collection.insert_one(doc! {}).await?;
+    sync.run(0, 1).await?;
+    source.collection.delete_one(doc! {}).await?;
     let mut streamer = Producer::new(&source, "streamer", "-").parked().await?;
     let starter = Producer::new(&source, "starter", "-").parked().await?;
     let mut recorder = Producer::new(&source, "recorder", &recording).parked().await?;
-    let mut sync = Producer::sync(&source, "sync", synced.url()).parked().await?;
     let start = source.load(workload.load(&source.collection)).await?;
     let debezium = Debezium::prepare(&source.database).await?;
 
@@ -68,6 +73,6 @@ pub async fn run(workload: Deliveries) -> Result<Results> {
     let cache = Config::default().cache_bytes as f64 / 1e6;
     race.results.at_most("Worker's memory beyond its cache bound, MB", ours.memory() - cache, 128.0);
 
-    race.next("**`sync`**, from MongoDB", sync.run(events, 0).await?);
+    race.next("**`sync`**, from MongoDB", sync.run(events + 1, 0).await?);
     source.ensure_equal(synced.url()).await.context("after sync").map(|()| race.results)
 }
