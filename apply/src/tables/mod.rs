@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::shaping::Shaping;
 use crate::sink::Table;
 use layout::Layout;
-use owner::{Claim, Omitted};
+use owner::Claim;
 
 /// A table that is open.
 #[derive(Debug)]
@@ -100,8 +100,7 @@ impl Tables {
         namespace: &Namespace,
         sent: Option<&Reading>,
     ) -> Result<(Arc<Target>, u16), Error> {
-        let omitted = sent.and_then(|it| Some(Omitted { omission: it.omission?, since: it.change.stamp.position }));
-        let open = self.claim(namespace, &Claim::Unnumbered(omitted)).await?;
+        let open = self.claim(namespace, &Claim::Unnumbered(sent)).await?;
         Ok((open.target.clone(), open.owner.epoch()))
     }
 

@@ -1,6 +1,6 @@
 //! The source that a table belongs to. Nothing from another is written to it unasked.
 
-use deltaline_envelope::{ClusterTime, Header, Namespace, Omission, Origin, Position, RowEvent};
+use deltaline_envelope::{ClusterTime, Header, Namespace, Omission, Origin, Position, Reading, RowEvent};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
@@ -37,16 +37,19 @@ struct Epoch {
 
 /// What a producer has left out since some time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Omitted {
-    pub(super) omission: Omission,
-    pub(super) since: Position,
+struct Omitted {
+    omission: Omission,
+    since: Position,
+    /// Whether stock Debezium has sent something since then. It does not say what it leaves out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_outdated: bool,
 }
 
 /// What a message says of its source.
 pub(super) enum Claim<'a, 'b> {
     Numbered(&'a Header),
     /// A document that comes without a header.
-    Unnumbered(Option<Omitted>),
+    Unnumbered(Option<&'a Reading>),
     Row(&'a RowEvent<'b>),
 }
 
@@ -66,7 +69,8 @@ impl Owner {
             let stored = store.load_one::<Option<Self>>(table, ENTRY).await?;
             let Some(mut owner) = stored.value.clone().filter(|owner| owner.epochs.is_empty()) else { return Ok(()) };
             owner.epochs.push(Epoch { origin, began });
-            owner.omitted.get_or_insert(Omitted { omission: origin.omission(), since: Position::of_read(began) });
+            let (omission, since) = (origin.omission(), Position::of_read(began));
+            owner.omitted.get_or_insert(Omitted { omission, since, is_outdated: false });
             if store.save(table, vec![stored.replace(ENTRY.into(), Some(owner)).0]).await? {
                 return Ok(());
             }
@@ -107,20 +111,26 @@ impl Owner {
 
     /// What the producer leaves out, if the message is the first to show it.
     fn omitted_anew(&self, claim: &Claim<'_, '_>) -> Option<Omitted> {
-        let (Omitted { omission, since }, epoch) = match *claim {
-            Claim::Numbered(it) => (Omitted { omission: it.origin.omission(), since: it.position }, self.epoch_of(it)?),
-            Claim::Unnumbered(omitted) => (omitted?, self.epoch()),
-            Claim::Row(_) => return None,
+        let (said, since, epoch) = match *claim {
+            Claim::Numbered(it) => (Some(it.origin.omission()), it.position, self.epoch_of(it)?),
+            Claim::Unnumbered(Some(it)) => (it.omission, it.change.stamp.position, self.epoch()),
+            Claim::Unnumbered(None) | Claim::Row(_) => return None,
         };
+        let (omission, is_outdated) = (said.or(self.omitted.map(|last| last.omission))?, said.is_none());
         let since = since.in_epoch(epoch).end_of_time();
-        let is_news = self.omitted.is_none_or(|last| last.omission != omission && last.since <= since);
-        is_news.then_some(Omitted { omission, since })
+        let is_news =
+            |last: Omitted| (last.omission, last.is_outdated) != (omission, is_outdated) && last.since <= since;
+        self.omitted.is_none_or(is_news).then_some(Omitted { omission, since, is_outdated })
     }
 
     /// Fails unless this source is read as the producer reads it. Otherwise a refetch would bring in what the producer
-    /// leaves out, or remove what it sends.
+    /// leaves out, or remove what it sends. Once stock Debezium has taken over, all that can be asked is that something
+    /// is still left out.
     pub(crate) fn check_omission(&self, source: Origin) -> Result<(), Error> {
         let of_first_message = self.origin().map(Origin::omission).filter(|it| *it != Omission::default());
+        if self.omitted.is_some_and(|it| it.is_outdated) && source.omission() != Omission::default() {
+            return Ok(());
+        }
         match self.omitted.map(|omitted| omitted.omission).or(of_first_message) {
             Some(omission) if omission != source.omission() => Err(Error::Omission(self.namespace.clone())),
             _ => Ok(()),

@@ -97,8 +97,10 @@ async fn take_turn(
         report = Comparison::run(context.clone(), &target.namespace, writers, &schedule.options) => report?,
         failed = keep_lease(context, target, lease) => match failed? {},
     };
-    // The last verdict stands, and the next attempt comes when the lease ends.
+    // The last verdict stands. The next attempt comes early, but must not keep the source busy while a worker lags.
     if !report.counts.is_wrong() && report.counts.unsettled > 0 {
+        let leased_until = SystemTime::now().checked_add(lease.max(schedule.every / 4));
+        update(context, target, |turn| Turn { leased_until, ..turn }).await?;
         return Err(Error::Source(format!(
             "{} row(s) differed while changes were still on their way",
             report.counts.unsettled

@@ -19,6 +19,8 @@ pub(super) struct Wanted<'a> {
     pub(super) id: &'a Id,
     /// Whether the batch would write a whole document if there were no row.
     pub(super) creates: bool,
+    /// Whether the batch gives its row another key.
+    pub(super) moves_away: bool,
 }
 
 /// Those of one writer in one table.
@@ -41,8 +43,10 @@ impl Bases {
         max_bytes: usize,
         tally: &mut Tally,
     ) -> Result<HashMap<Id, Row>, SinkError> {
-        // A handler would act on a wrong guess before the write could show it.
-        let guesses = self.new_in_a_row >= NEW_IN_A_ROW && context.store.is_conditional() && context.reactor.is_none();
+        // A handler would act on a wrong guess before the write could show it. And a sink without transactions
+        // could store a moved row's tombstone, and fail before its remains.
+        let may_be_wrong = context.reactor.is_none() && !wanted.iter().any(|wanted| wanted.moves_away);
+        let guesses = self.new_in_a_row >= NEW_IN_A_ROW && context.store.is_conditional() && may_be_wrong;
         let (mut bases, mut unknown) =
             (HashMap::with_capacity_and_hasher(wanted.len(), Default::default()), Vec::new());
         {

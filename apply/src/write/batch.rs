@@ -117,13 +117,14 @@ impl<'a> Plan<'a> {
 
     /// The keys whose bases are needed.
     pub(super) fn wanted(&self) -> Vec<Wanted<'a>> {
-        let wanted = |Step { change, floor, .. }: Step<'a>| {
+        let wanted = |steps: &[(usize, Step<'a>)]| {
+            let Step { change, floor, .. } = steps[0].1;
+            let moves_away = steps.iter().any(|(_, step)| matches!(step.change.body, Body::MoveAway(_)));
             let is_refused = floor.refuses(&change.stamp) || floor.refuses_without_row(&change.stamp);
             let is_new = matches!((change.op, &change.body), (Op::Create | Op::Read, Body::Image(_)));
-            Wanted { id: &change.id, creates: is_new && !is_refused }
+            Wanted { id: &change.id, creates: is_new && !is_refused, moves_away }
         };
-        let firsts = self.by_key().map(|steps| steps[0].1);
-        firsts.filter(|step| !matches!(step.change.body, Body::Message(_))).map(wanted).collect()
+        self.by_key().filter(|steps| !matches!(steps[0].1.change.body, Body::Message(_))).map(wanted).collect()
     }
 
     pub(super) fn tally(&mut self) -> &mut Tally {

@@ -116,6 +116,24 @@ async fn a_value_follows_a_chain_of_key_changes() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_value_follows_its_key_when_a_long_run_of_new_rows_ends_in_an_old_one() -> Result<()> {
+    let (store, mut postgres) = (Store::elasticsearch().await?, Connector::postgres());
+    store.apply([-1, -2].map(|id| postgres.insert(json!({ "id": id, "body": "old" })))).await?;
+    let mut config = deltaline_apply::Config::default();
+    config.writers = 1.try_into()?;
+    let mut feed = store.feed(config).await?;
+    feed.apply(Vec::from_iter((0..2100).map(|id| postgres.insert(json!({ "id": id, "body": "new" }))))).await?;
+    let mut last = Vec::from_iter(postgres.rekey(-1, json!({ "id": -3, "body": UNSENT })));
+    last.push(postgres.insert(json!({ "id": -2, "body": "again" })));
+    feed.apply(last).await?;
+    feed.finish().await?;
+    let rows = store.rows("items").await?;
+    assert_eq!([&rows["-3"]["body"], &rows["-2"]["body"]], ["old", "again"]);
+    assert!(store.incomplete().await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn values_follow_a_swap_of_keys() -> Result<()> {
     check_moves(&[(1, 3), (2, 1), (3, 2)], ["1=two", "2=one"]).await
 }

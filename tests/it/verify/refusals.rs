@@ -4,7 +4,7 @@ use deltaline_testkit::MongoCluster;
 use serde_json::json;
 
 use super::{NOTHING, command, findings};
-use crate::rig::{Deltaline, Pipeline, Result, Store, closed_port};
+use crate::rig::{Deltaline, Pipeline, Result, Store, closed_port, unnumbered};
 
 async fn cannot_tell(mut command: Deltaline, phrases: &[&str]) -> Result<()> {
     assert_eq!(command.fails_with(phrases).await?.status.code(), Some(2));
@@ -67,6 +67,22 @@ async fn neither_a_refetch_nor_a_repair_brings_in_what_the_producer_has_begun_to
     assert_eq!(store.incomplete().await?, ["1"]);
     apply().with([filter]).succeeds().await?;
     assert_eq!(store.rows("orders").await?, json!({ "1": { "_id": 1, "n": 1 } }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn once_stock_debezium_feeds_a_table_it_may_leave_out_more_than_the_table_remembers() -> Result<()> {
+    let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
+    let hidden = format!("--exclude-field={}.secret", pipeline.orders.namespace());
+    pipeline.insert([1]).await?;
+    findings(&pipeline, &store, &["--repair"], 0).await?;
+    cannot_tell(command(&pipeline, store.url()).with([&hidden]), &["the same --filter"]).await?;
+
+    let config = pipeline.config(&["orders"]);
+    pipeline.record(&config).await?;
+    pipeline.increment(1).await?;
+    store.apply(pipeline.record(&config).await?.iter().map(unnumbered)).await?;
+    assert_eq!(findings(&pipeline, &store, &[&hidden], 0).await?, NOTHING);
     Ok(())
 }
 
