@@ -5,6 +5,7 @@ mod arguments;
 mod commands;
 mod config;
 mod drop_in;
+mod refetch;
 mod report;
 mod secret_files;
 mod signals;

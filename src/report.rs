@@ -154,7 +154,7 @@ pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
     let deltaline_apply::Status { applied, skipped, refetched, swept, conflicts, dead_letters, .. } = status;
     let (incomplete_rows, broken_lanes) = (status.incomplete_rows, status.broken_lanes);
     let [misfits, unindexed_rows] = [status.misfits, status.unindexed_rows].map(|count| (count > 0).then_some(count));
-    let not_changes = (!status.notices.is_empty()).then(|| tracing::field::debug(&status.notices));
+    let notices = (!status.notices.is_empty()).then(|| tracing::field::debug(&status.notices));
     tracing::info!(
         applied,
         skipped,
@@ -166,7 +166,7 @@ pub fn worker_line(status: &deltaline_apply::Status, message: &str) {
         broken_lanes,
         misfits,
         unindexed_rows,
-        not_changes,
+        notices,
         "{message}"
     );
 }

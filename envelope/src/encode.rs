@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use crate::bson::extended::{Flavour, Writer};
 use crate::bson::{Doc, Element, Malformed};
+use crate::field_edits::FieldEditor;
 use crate::json::plain::{push_list, quoted};
 use crate::json::{push_escaped, push_integer, push_string, written};
 use crate::key::{id_of, push_key};
-use crate::reshape::Reshaper;
 use crate::{FieldEdit, Id, Key, Lane, Namespace, Omission, Position};
 
 /// A change or a snapshot read, borrowed from a server's reply.
@@ -140,7 +140,7 @@ pub struct Encoder {
     verbatim: bool,
     skipped: Vec<u8>,
     omission: Option<Omission>,
-    reshaper: Reshaper,
+    editor: FieldEditor,
     key: Vec<u8>,
     /// Holds JSON that goes into the envelope as a string.
     scratch: Vec<u8>,
@@ -162,7 +162,7 @@ impl Encoder {
             verbatim: false,
             skipped: Vec::new(),
             omission: None,
-            reshaper: Reshaper::default(),
+            editor: FieldEditor::default(),
             key: Vec::new(),
             scratch: Vec::new(),
         }
@@ -171,7 +171,7 @@ impl Encoder {
     /// The same encoder, in another style.
     #[must_use]
     pub fn styled(self, Style { verbatim, edits, skipped, omission }: Style) -> Self {
-        Self { verbatim, skipped, omission, reshaper: Reshaper { edits, clash: None }, ..self }
+        Self { verbatim, skipped, omission, editor: FieldEditor { edits, clash: None }, ..self }
     }
 
     /// Whether its [`Style`] says that this event is not to be sent.
@@ -216,7 +216,7 @@ impl Encoder {
                 replaced
             }
             Operation::Update(description) => {
-                let description = Description::read(description, &self.reshaper)?;
+                let description = Description::read(description, &self.editor)?;
                 paths = self.exact_paths.then_some(description.disambiguated);
                 self.image(event.after, out)? + self.description(&description, out)?
             }
@@ -228,7 +228,7 @@ impl Encoder {
         let (millis, transaction) = self.source(event, now, out)?;
         out.extend_from_slice(br#","disambiguatedPaths":"#);
         match paths {
-            Some(Some(paths)) => _ = self.embed_reshaped(paths, Reshaper::disambiguated, Flavour::Relaxed, out)?,
+            Some(Some(paths)) => _ = self.embed_edited(paths, FieldEditor::disambiguated, Flavour::Relaxed, out)?,
             Some(None) => out.extend_from_slice(br#""{}""#),
             None => out.extend_from_slice(b"null"),
         }
@@ -248,7 +248,7 @@ impl Encoder {
         push_integer(out, now);
         out.extend_from_slice(br#","transaction":null}"#);
         let (key, value, clash) =
-            (key_start..value_start, value_start..out.len(), self.reshaper.clash.take().map(Box::new));
+            (key_start..value_start, value_start..out.len(), self.editor.clash.take().map(Box::new));
         Ok(Encoded { lane: Lane::of(&id), id, key, value, replaced, transaction, millis, clash })
     }
 
@@ -257,7 +257,7 @@ impl Encoder {
             out.extend_from_slice(b"null");
             return Ok(0);
         };
-        self.embed_reshaped(image, Reshaper::document, Flavour::Legacy, out)
+        self.embed_edited(image, FieldEditor::document, Flavour::Legacy, out)
     }
 
     fn shard_key(&mut self, fields: Doc<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
@@ -270,23 +270,23 @@ impl Encoder {
         }
         if !kept.is_empty() {
             out.extend_from_slice(br#","shardKey":"#);
-            self.embed_reshaped(Doc::new(&Doc::assemble(&kept))?, Reshaper::by_path, Flavour::Legacy, out)?;
+            self.embed_edited(Doc::new(&Doc::assemble(&kept))?, FieldEditor::by_path, Flavour::Legacy, out)?;
         }
         Ok(())
     }
 
-    fn embed_reshaped(
+    fn embed_edited(
         &mut self,
         doc: Doc<'_>,
-        reshape: fn(&mut Reshaper, Doc<'_>) -> Result<Vec<u8>, Malformed>,
+        edit: fn(&mut FieldEditor, Doc<'_>) -> Result<Vec<u8>, Malformed>,
         flavour: Flavour,
         out: &mut Vec<u8>,
     ) -> Result<u64, Malformed> {
-        if self.reshaper.edits.is_empty() {
+        if self.editor.edits.is_empty() {
             return self.embed(doc, flavour, out);
         }
-        let reshaped = reshape(&mut self.reshaper, doc)?;
-        self.embed(Doc::new(&reshaped)?, flavour, out)
+        let edited = edit(&mut self.editor, doc)?;
+        self.embed(Doc::new(&edited)?, flavour, out)
     }
 
     fn embed(&mut self, doc: Doc<'_>, flavour: Flavour, out: &mut Vec<u8>) -> Result<u64, Malformed> {
@@ -316,7 +316,7 @@ impl Encoder {
         out.extend_from_slice(br#","updateDescription":{"removedFields":"#);
         push_list_or_null(out, &description.removed, |out, path| _ = push_escaped(out, path));
         out.extend_from_slice(br#","updatedFields":"#);
-        let replaced = self.embed_reshaped(description.updated, Reshaper::by_path, Flavour::Spaced, out)?;
+        let replaced = self.embed_edited(description.updated, FieldEditor::by_path, Flavour::Spaced, out)?;
         out.extend_from_slice(br#","truncatedArrays":"#);
         push_list_or_null(out, &description.truncated, |out, (path, size)| {
             out.extend_from_slice(br#"{"field":"#);
@@ -386,7 +386,7 @@ struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    fn read(description: Doc<'a>, reshaper: &Reshaper) -> Result<Self, Malformed> {
+    fn read(description: Doc<'a>, editor: &FieldEditor) -> Result<Self, Malformed> {
         let (mut updated, mut disambiguated, mut removed, mut truncated) = (None, None, Vec::new(), Vec::new());
         for element in description.elements() {
             let Element { name, value, .. } = element?;
@@ -395,14 +395,14 @@ impl<'a> Description<'a> {
                 b"disambiguatedPaths" => disambiguated = Some(value.doc()?),
                 b"removedFields" => {
                     for path in value.doc()?.elements() {
-                        removed.extend(reshaper.path(path?.value.text()?));
+                        removed.extend(editor.path(path?.value.text()?));
                     }
                 }
                 b"truncatedArrays" => {
                     for entry in value.doc()?.elements() {
                         let entry = entry?.value.doc()?;
                         let get = |name| entry.get(name)?.ok_or(Malformed);
-                        truncated.extend(reshaper.path(get("field")?.text()?).zip(Some(get("newSize")?.integer()?)));
+                        truncated.extend(editor.path(get("field")?.text()?).zip(Some(get("newSize")?.integer()?)));
                     }
                 }
                 _ => {}

@@ -2,13 +2,13 @@
 
 use crate::bson::extended::{Flavour, Writer};
 use crate::bson::{Doc, Element, Malformed, Value};
+use crate::field_edits::FieldEditor;
 use crate::header::push_hex;
 use crate::json::date::push_date;
 use crate::json::plain::{copy_plain, quoted};
 use crate::json::reader::Reader;
 use crate::json::{MAX_DEPTH, push_double, push_escaped, push_integer, written};
 use crate::key::push_key;
-use crate::reshape::Reshaper;
 use crate::{ClusterTime, Document, FieldEdit, Id, Key};
 
 /// A document of the source, as a sink would show it.
@@ -34,20 +34,20 @@ pub struct Chunk {
 /// Makes the images of one collection.
 #[derive(Default)]
 pub struct Imager {
-    reshaper: Reshaper,
+    editor: FieldEditor,
     scratch: Vec<u8>,
 }
 
 impl Imager {
     /// One that leaves out and renames fields as an [`Encoder`](crate::Encoder) with these edits does.
     pub fn new(edits: Vec<FieldEdit>) -> Self {
-        Self { reshaper: Reshaper { edits, clash: None }, scratch: Vec::new() }
+        Self { editor: FieldEditor { edits, clash: None }, scratch: Vec::new() }
     }
 
     /// The image of a document that has this `_id`.
     pub fn image(&mut self, id: Element<'_>, document: Doc<'_>) -> Result<Image, Malformed> {
-        let reshaped = (!self.reshaper.edits.is_empty()).then(|| self.reshaper.document(document)).transpose()?;
-        let (document, out) = (reshaped.as_deref().map_or(Ok(document), Doc::new)?, &mut self.scratch);
+        let edited = (!self.editor.edits.is_empty()).then(|| self.editor.document(document)).transpose()?;
+        let (document, out) = (edited.as_deref().map_or(Ok(document), Doc::new)?, &mut self.scratch);
         out.clear();
         push_key(out, id)?;
         let key = Key::from_stored(written(out));

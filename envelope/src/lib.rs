@@ -13,6 +13,7 @@ mod decimal;
 mod decode;
 mod delta;
 mod encode;
+mod field_edits;
 mod header;
 mod id;
 mod image;
@@ -26,7 +27,6 @@ mod origin;
 mod position;
 mod printable;
 mod record;
-mod reshape;
 mod secret;
 mod stamp;
 mod text;
@@ -40,8 +40,9 @@ pub use decode::{
     DecodeError, Decoded, Decoder, MAX_COLUMNS, MAX_ENVELOPE_BYTES, Notice, OUTBOX, Options, Reading, RowEvent, Types,
 };
 pub use delta::redact::{Hide, Redaction};
-pub use delta::{Base, Delta, Draft, Misfit};
+pub use delta::{Base, Delta, DeltaError, Draft};
 pub use encode::{Encoded, Encoder, Event, InTransaction, Operation, Style, Transaction};
+pub use field_edits::FieldEdit;
 pub use header::{Header, HeaderError, Kind, MessageId, Predecessor, RunId};
 pub use id::Id;
 pub use image::{Chunk, Image, Imager};
@@ -55,7 +56,6 @@ pub use origin::{Omission, Origin};
 pub use position::{ClusterTime, Position};
 pub use printable::printable;
 pub use record::Record;
-pub use reshape::FieldEdit;
 pub use secret::Secret;
 pub use stamp::{Commit, Read, Stamp, Stock, Tie};
 

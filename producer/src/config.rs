@@ -10,7 +10,7 @@ use deltaline_envelope::Namespace;
 
 use crate::format::Format;
 use crate::state::Location;
-use crate::{Error, Filter, Pattern, Patterns, Pipeline, Share};
+use crate::{Error, Filter, Pattern, Patterns, Pipeline, Split};
 
 /// A producer's settings. [`Config::new`] gives the defaults.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Config {
     /// Selects more collections, now and whenever they appear.
     pub patterns: Patterns,
     /// The lanes that this producer sends, where several split the collections.
-    pub split: Share,
+    pub split: Split,
     /// The whole documents that come with a change.
     pub images: Images,
     /// Captures only the documents that match. One that ceases to match is deleted.
@@ -79,7 +79,7 @@ impl Config {
         Self {
             collections: collections.into_iter().collect(),
             patterns: Patterns::default(),
-            split: Share::WHOLE,
+            split: Split::WHOLE,
             images: Images::default(),
             filter: None,
             pipeline: Pipeline::default(),
@@ -107,12 +107,12 @@ impl Config {
     }
 
     /// Whether it names this collection, or its patterns select it.
-    pub fn selects(&self, namespace: &Namespace) -> bool {
+    pub(crate) fn selects(&self, namespace: &Namespace) -> bool {
         self.collections.contains(namespace) || self.patterns.select(namespace)
     }
 
     /// The images that MongoDB is asked for: those that are sent, and those that the filter needs.
-    pub fn images_read(&self) -> Images {
+    pub(crate) fn images_read(&self) -> Images {
         match &self.filter {
             Some(filter) if filter.needs_images() => Images { before: true, after: After::PostImage },
             _ => self.images,
@@ -128,7 +128,7 @@ impl Config {
     pub(crate) fn selection(&self) -> Option<String> {
         let filter = self.filter.as_ref().map(|filter| filter.query().to_vec().unwrap_or_default());
         let hash = xxhash_rust::xxh3::xxh3_64(filter.as_deref().unwrap_or_default());
-        (filter.is_some() || self.split != Share::WHOLE).then(|| format!("{} {hash:016x}", self.split))
+        (filter.is_some() || self.split != Split::WHOLE).then(|| format!("{} {hash:016x}", self.split))
     }
 }
 

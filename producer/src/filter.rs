@@ -27,7 +27,7 @@ impl Filter {
     }
 
     /// Whether it reads a field that an update can change, and so needs pre- and post-images.
-    pub fn needs_images(&self) -> bool {
+    pub(crate) fn needs_images(&self) -> bool {
         !self.only_id
     }
 

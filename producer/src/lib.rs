@@ -29,6 +29,7 @@ mod query;
 mod selection;
 mod sequence;
 mod source;
+mod split;
 mod start;
 pub mod state;
 mod status;
@@ -40,8 +41,9 @@ pub use error::Error;
 pub use filter::Filter;
 pub use producer::Producer;
 pub use query::{Pipeline, Query};
-pub use selection::{Pattern, Patterns, Share};
+pub use selection::{Pattern, Patterns};
 pub use source::{Scan, Source, Version};
+pub use split::Split;
 pub use status::{CollectionStatus, Problem, SnapshotEnd, SnapshotProgress, Status};
 pub use tail::tail;
 

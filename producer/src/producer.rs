@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::output::Output;
-use crate::sequence::{Outbox, Sequencer};
+use crate::sequence::{Dispatch, Sequencer};
 use crate::source::scope::Scope;
 use crate::source::stream::Stream;
 use crate::start::Start;
@@ -100,8 +100,8 @@ impl Producer {
 
         let (unconfirmed_sender, unconfirmed) = mpsc::unbounded_channel();
         let resume = checkpoint.resume.clone();
-        let outbox = Outbox::new(Box::new(output), unconfirmed_sender, &config, &checkpoint);
-        let sequencer = Sequencer::new(&source, &config, &status, &checkpoint, started, outbox);
+        let dispatch = Dispatch::new(Box::new(output), unconfirmed_sender, &config, &checkpoint);
+        let sequencer = Sequencer::new(&source, &config, &status, &checkpoint, started, dispatch);
         let (checkpoint, checkpoints) = watch::channel(checkpoint);
         let always = config.snapshot_mode == SnapshotMode::Always;
         let again = start.found.into_keys().filter(|name| always && config.snapshots_at_start(name)).collect();

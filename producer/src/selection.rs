@@ -1,10 +1,9 @@
-//! Which collections a producer captures besides those it names, and which of their lanes.
+//! Which collections a producer captures besides those it names.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::str::FromStr;
 
-use deltaline_envelope::{Lane, Namespace};
+use deltaline_envelope::Namespace;
 use regex::Regex;
 
 use crate::SettingError;
@@ -80,7 +79,7 @@ impl Patterns {
     }
 
     /// Whether they can select any collection of this database.
-    pub fn may_select_in(&self, db: &str) -> bool {
+    pub(crate) fn may_select_in(&self, db: &str) -> bool {
         !self.is_empty()
             && !matches!(db, "admin" | "config" | "local")
             && passes(&self.databases, &self.exclude_databases, db)
@@ -104,53 +103,6 @@ fn is_internal(collection: &str) -> bool {
     ["system.", "enxcol_.", "tmp.agg_out."].iter().any(|prefix| collection.starts_with(prefix))
         || collection.starts_with("tmp")
             && [".renameCollection", ".convertToCapped."].iter().any(|part| collection.contains(part))
-}
-
-/// One producer's part of the lanes, written `2/4` for the second of four. The default is all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
-    /// Counts from 1.
-    index: usize,
-    of: usize,
-}
-
-impl Share {
-    /// Every lane.
-    pub const WHOLE: Self = Self { index: 1, of: 1 };
-
-    /// Whether this producer sends the lane.
-    pub fn owns(self, lane: Lane) -> bool {
-        lane.index() % self.of + 1 == self.index
-    }
-
-    /// The lanes that this producer sends.
-    pub fn lanes(self) -> impl Iterator<Item = Lane> {
-        Lane::all().filter(move |&lane| self.owns(lane))
-    }
-}
-
-impl Default for Share {
-    fn default() -> Self {
-        Self::WHOLE
-    }
-}
-
-impl FromStr for Share {
-    type Err = SettingError;
-
-    fn from_str(text: &str) -> Result<Self, SettingError> {
-        let parse = |(index, of): (&str, &str)| Some(Self { index: index.parse().ok()?, of: of.parse().ok()? });
-        let share = text.split_once('/').and_then(parse);
-        share
-            .filter(|it| (1..=it.of).contains(&it.index) && it.of <= Lane::COUNT)
-            .ok_or_else(|| SettingError("expected I/N with 1 <= I <= N <= 256, such as 2/4".into()))
-    }
-}
-
-impl fmt::Display for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.of)
-    }
 }
 
 #[cfg(test)]
@@ -180,14 +132,5 @@ mod tests {
         for wide in ["shop.orders", r"shop\.a|crm\.b", r"shop\.?s\.a", r"(?i)shop\.a"] {
             assert_eq!(patterns(&[], &[wide], &[]).scope(), None, "{wide}");
         }
-    }
-
-    #[test]
-    fn shares_cover_each_lane_once() {
-        let mut lanes: Vec<_> =
-            ["1/3", "2/3", "3/3"].iter().flat_map(|it| it.parse::<Share>().unwrap().lanes()).collect();
-        lanes.sort();
-        assert_eq!(lanes, Lane::all().collect::<Vec<_>>());
-        assert!(["0/2", "3/2", "1/0", "1/257", "2"].iter().all(|it| it.parse::<Share>().is_err()));
     }
 }

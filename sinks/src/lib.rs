@@ -1,9 +1,9 @@
 //! Deltaline's sinks, each behind a cargo feature of its name: `postgres`, `clickhouse`, `elasticsearch` and `sqlite`.
 
 #[cfg(feature = "clickhouse")]
-pub mod clickhouse;
+mod clickhouse;
 #[cfg(feature = "elasticsearch")]
-pub mod elasticsearch;
+mod elasticsearch;
 #[cfg(any(feature = "clickhouse", feature = "elasticsearch", feature = "postgres", feature = "sqlite"))]
 mod inspection;
 #[cfg(feature = "postgres")]
@@ -11,14 +11,11 @@ pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]
-pub mod sqlite;
+mod sqlite;
 
 use deltaline_apply::Sink;
 use deltaline_apply::sink::{SinkError, Table};
 use deltaline_envelope::{Advice, Secret};
-
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use sql::SqlSink;
 
 /// What connecting does about a sink's bookkeeping that does not exist yet.
 #[derive(Clone, Copy, PartialEq)]

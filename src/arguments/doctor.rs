@@ -1,13 +1,11 @@
-//! What `doctor` checks and `tail` prints.
-
-use std::time::Duration;
+//! What `doctor` checks.
 
 use clap::Args;
 use deltaline_envelope::{Namespace, Origin, Region, Secret};
 use deltaline_producer::SnapshotMode;
 use deltaline_producer::format::Ordering;
 
-use super::{Selection, seconds};
+use super::Selection;
 
 /// The keys are those of the other commands, so that their config file has all that is needed.
 #[derive(Args)]
@@ -53,24 +51,4 @@ pub struct Doctor {
     pub json: bool,
     #[command(flatten)]
     pub selection: Selection,
-}
-
-#[derive(Args)]
-pub struct Tail {
-    /// The MongoDB connection string
-    #[arg(long, value_name = "MONGODB_URI")]
-    pub source: Secret,
-    /// The collections to watch
-    #[arg(long, value_name = "DB.COLL", num_args = 1..)]
-    pub collection: Vec<Namespace>,
-    /// Print the documents that exist, too
-    #[arg(long)]
-    pub existing: bool,
-    /// End with status 0 once no change has come for this long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    pub exit_when_idle: Option<Duration>,
-    #[command(flatten)]
-    pub selection: Selection,
-    #[command(flatten)]
-    pub fields: super::Fields,
 }

@@ -7,6 +7,8 @@ mod doctor;
 mod letters;
 mod produce;
 mod send;
+mod snapshot;
+mod tail;
 mod verify;
 
 use std::path::PathBuf;
@@ -18,13 +20,15 @@ use tracing::Level;
 
 use crate::commands::Command;
 
-pub use admin::{Admin, Listen, Service, Snapshot};
+pub use admin::{Admin, Listen, Service};
 pub use apply::{Apply, Landing};
 pub use checkpoint::{Checkpoint, CheckpointAction, StateChange};
-pub use doctor::{Doctor, Tail};
+pub use doctor::Doctor;
 pub use letters::{DeadLetters, LetterAction, LetterChoice, Retry};
 pub use produce::{Capture, Produce, Selection};
 pub use send::{DebeziumFile, DropIn, Fields, Sending};
+pub use snapshot::Snapshot;
+pub use tail::Tail;
 pub use verify::{BackgroundVerify, Verify};
 
 /// The heading of the flags that say what to destroy, which therefore have no variable and no key.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Arg, Args};
 use deltaline_envelope::{Namespace, Secret};
 use deltaline_producer::{
-    After, Attempts, Config, DropPolicy, Filter, Images, Pattern, Patterns, Pipeline, Share, SnapshotMode,
+    After, Attempts, Config, DropPolicy, Filter, Images, Pattern, Patterns, Pipeline, SnapshotMode, Split,
 };
 
 use super::{Ending, Sending, seconds};
@@ -77,7 +77,7 @@ pub struct Selection {
     pub pipeline: Option<Pipeline>,
     /// Send only part I of N, by hash of _id, where N producers split the collections
     #[arg(long, value_name = "I/N", help_heading = "What to capture")]
-    pub split: Option<Share>,
+    pub split: Option<Split>,
     /// Send each document as it was before the change, too
     #[arg(long, help_heading = "What to capture")]
     pub pre_images: bool,

@@ -1,20 +1,17 @@
 //! `deltaline apply`
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use async_trait::async_trait;
-use bytes::Bytes;
 use deltaline_apply::input::{self, Input};
-use deltaline_apply::{Config, Scan, Sink, SourceError, Worker};
-use deltaline_envelope::{ClusterTime, Key, Namespace, Origin, Place};
-use deltaline_producer::{Filter, Source};
-use futures::{StreamExt, TryStreamExt};
+use deltaline_apply::{Config, Sink, Worker};
+use deltaline_envelope::Place;
+use deltaline_producer::Source;
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::{Apply, Ending, Fields, Landing};
+use crate::arguments::{Apply, Ending, Landing};
 use crate::config::Tables;
+use crate::refetch::Refetch;
 use crate::report::{Report, worker_line};
 
 pub(super) const DEFAULT_SINK: &str = "sqlite:deltaline.db";
@@ -85,42 +82,4 @@ pub(super) fn config(landing: &Landing, ending: &Ending, tables: Tables) -> Conf
 
 pub(super) fn days(days: u16) -> Duration {
     Duration::from_secs(u64::from(days) * 24 * 3600)
-}
-
-/// The producer's reader, as the worker's way back to the source.
-pub(super) struct Refetch(Source);
-
-impl Refetch {
-    pub(super) fn new(source: &Source, filter: Option<&Filter>, fields: &Fields) -> Self {
-        Self(source.filtered(filter).reshaped(fields.rules()))
-    }
-}
-
-#[async_trait]
-impl deltaline_apply::Source for Refetch {
-    async fn origin(&self, namespace: &Namespace) -> Result<Origin, SourceError> {
-        Ok(self.0.origin_of_fetches(namespace).await?)
-    }
-
-    async fn fetch(&self, namespace: &Namespace, keys: &[Key]) -> Result<Vec<Bytes>, SourceError> {
-        Ok(self.0.fetch(namespace, keys).await?)
-    }
-
-    async fn fetch_at(
-        &self,
-        namespace: &Namespace,
-        keys: &[Key],
-        time: ClusterTime,
-    ) -> Result<Vec<Bytes>, SourceError> {
-        Ok(self.0.fetch_at(namespace, keys, time).await?)
-    }
-
-    async fn scan(&self, namespace: &Namespace, most: NonZeroU32) -> Result<Scan, SourceError> {
-        let deltaline_producer::Scan { began, estimated, parts } = self.0.scan(namespace, most).await?;
-        Ok(Scan { began, estimated, parts: parts.into_iter().map(|part| part.err_into().boxed()).collect() })
-    }
-
-    async fn sample(&self, namespace: &Namespace, count: NonZeroU32) -> Result<Vec<Key>, SourceError> {
-        Ok(self.0.sample(namespace, count).await?)
-    }
 }

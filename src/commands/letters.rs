@@ -13,9 +13,10 @@ use futures::{Stream, TryStreamExt, future};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::apply::{DEFAULT_SINK, Refetch};
+use super::apply::DEFAULT_SINK;
 use crate::arguments::{DeadLetters, LetterAction, LetterChoice, Retry};
 use crate::config::{Tables, shown};
+use crate::refetch::Refetch;
 
 /// How many are dropped in one statement.
 const DROPPED_AT_ONCE: usize = 500;

@@ -11,10 +11,11 @@ use deltaline_producer::output::{Confirmation, Output, OutputError};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::apply::{self, Refetch};
+use super::apply;
 use super::produce;
 use crate::arguments::Sync;
 use crate::config::Tables;
+use crate::refetch::Refetch;
 use crate::report::Report;
 
 pub async fn sync(arguments: Sync, tables: Tables, report: &Report, shutdown: CancellationToken) -> anyhow::Result<()> {

@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::apply::{DEFAULT_SINK, Refetch};
+use super::apply::DEFAULT_SINK;
 use crate::arguments::Verify;
 use crate::config::Tables;
+use crate::refetch::Refetch;
 
 pub(super) const NO_PIPELINE: &str =
     "verifying cannot read a collection through a --pipeline; use --filter in its place";

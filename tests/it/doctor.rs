@@ -53,10 +53,12 @@ async fn a_pipeline_that_is_ready_has_no_problem_and_nothing_is_created() -> Res
             doctor(&pipeline.folder, &["--config", "pipeline.toml", "--to", store.url()]).emulator(pubsub.address()),
         )
     };
+    let is_router = pipeline.source.handle().run_command(doc! { "hello": 1 }).await?.get_str("msg").is_ok();
+    let kind = if is_router { "sharded cluster" } else { "replica set" };
     for store in &stores {
         let before = visit(store).await?;
         before.has_no_problem();
-        for phrase in ["replica set", "their change stream", "has no checkpoint", "is ordered", "will be created"] {
+        for phrase in [kind, "their change stream", "has no checkpoint", "is ordered", "will be created"] {
             before.remedy("ok", phrase);
         }
         Deltaline::new(&pipeline.folder, ["dead-letters", "list", "--to", store.url()]).fails_with(&[]).await?;

@@ -2,7 +2,7 @@
 
 use super::node::{Node, index_of};
 use super::resolve::resolve;
-use super::{Action, Base, Delta, Edit, Misfit, Reading};
+use super::{Action, Base, Delta, DeltaError, Edit, Reading};
 use crate::decode::fields::Fields;
 use crate::json::written;
 use crate::text::pieces;
@@ -26,7 +26,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Applies a delta: all of it, or on an error none.
-    pub fn apply(&mut self, delta: &'a Delta, base: Base) -> Result<(), Misfit> {
+    pub fn apply(&mut self, delta: &'a Delta, base: Base) -> Result<(), DeltaError> {
         if let Err(misfit) = apply(&mut self.root, delta, base) {
             self.root = Node::Text(self.start.as_str());
             self.applied.iter().try_for_each(|&(earlier, base)| apply(&mut self.root, earlier, base))?;
@@ -71,7 +71,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta, base: Base) -> Result<(), Misfit> {
+fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta, base: Base) -> Result<(), DeltaError> {
     // Where the base decides how a path is split, it must do so before the first edit changes it.
     let unsure = delta.edits.iter().filter(|edit| edit.is_unsure());
     let mut resolved = unsure.map(|edit| resolved(root, edit, base)).collect::<Vec<_>>().into_iter();
@@ -80,13 +80,13 @@ fn apply<'a>(root: &mut Node<'a>, delta: &'a Delta, base: Base) -> Result<(), Mi
         let (action, padding) = (&edit.action, &mut padding);
         let done = match &edit.reading {
             Reading::Unsure if edit.is_unsure() => {
-                resolved.next().unwrap_or(Err(Misfit::Path)).and_then(|names| follow(root, names, action, padding))
+                resolved.next().unwrap_or(Err(DeltaError::Path)).and_then(|names| follow(root, names, action, padding))
             }
             Reading::Dots | Reading::Unsure => follow(root, pieces(&edit.path, b'.'), action, padding),
             Reading::Names(names) => follow(root, names.iter().map(String::as_str), action, padding),
-            Reading::Ambiguous => Err(Misfit::Ambiguous),
+            Reading::Ambiguous => Err(DeltaError::Ambiguous),
         };
-        if (done, base) != (Err(Misfit::Path), Base::MaybeLater) {
+        if (done, base) != (Err(DeltaError::Path), Base::MaybeLater) {
             done?;
         }
     }
@@ -99,9 +99,9 @@ impl Edit {
     }
 }
 
-fn resolved<'a>(root: &mut Node<'_>, edit: &'a Edit, base: Base) -> Result<Vec<&'a str>, Misfit> {
+fn resolved<'a>(root: &mut Node<'_>, edit: &'a Edit, base: Base) -> Result<Vec<&'a str>, DeltaError> {
     match edit.path.matches('.').nth(4 * MAX_DEPTH) {
-        Some(_) => Err(Misfit::Path),
+        Some(_) => Err(DeltaError::Path),
         None => resolve(root, &edit.path, &edit.action, base),
     }
 }
@@ -112,42 +112,47 @@ fn follow<'a>(
     names: impl IntoIterator<Item = &'a str>,
     action: &'a Action,
     padding: &mut usize,
-) -> Result<(), Misfit> {
+) -> Result<(), DeltaError> {
     let mut names = names.into_iter();
-    let mut last = names.next().ok_or(Misfit::Path)?;
+    let mut last = names.next().ok_or(DeltaError::Path)?;
     for (depth, name) in (2..).zip(names) {
-        parent = parent.child(last)?.filter(|_| depth <= MAX_DEPTH).ok_or(Misfit::Path)?;
+        parent = parent.child(last)?.filter(|_| depth <= MAX_DEPTH).ok_or(DeltaError::Path)?;
         last = name;
     }
     perform(parent.open()?, last, action, padding)
 }
 
-fn perform<'a>(parent: &mut Node<'a>, name: &'a str, action: &'a Action, padding: &mut usize) -> Result<(), Misfit> {
+fn perform<'a>(
+    parent: &mut Node<'a>,
+    name: &'a str,
+    action: &'a Action,
+    padding: &mut usize,
+) -> Result<(), DeltaError> {
     match (action, parent) {
         (Action::Set(json), Node::Object(fields)) => fields.insert(name, Node::Text(json)),
         (Action::Set(json), Node::Array(items)) => {
-            let index = index_of(name).ok_or(Misfit::Path)?;
+            let index = index_of(name).ok_or(DeltaError::Path)?;
             if index >= items.len() {
                 resize(items, index.saturating_add(1), padding)?;
             }
             items[index] = Node::Text(json);
         }
-        (Action::Set(_), _) => return Err(Misfit::Path),
+        (Action::Set(_), _) => return Err(DeltaError::Path),
         (Action::Remove, parent) => {
             // Unsetting an element leaves null in its place.
             let gone = if matches!(parent, Node::Array(_)) { Node::NULL } else { Node::Removed };
-            *parent.child(name)?.ok_or(Misfit::Path)? = gone;
+            *parent.child(name)?.ok_or(DeltaError::Path)? = gone;
         }
-        (Action::Truncate(size), parent) => match parent.child(name)?.ok_or(Misfit::Path)?.open()? {
+        (Action::Truncate(size), parent) => match parent.child(name)?.ok_or(DeltaError::Path)?.open()? {
             Node::Array(items) => resize(items, *size, padding)?,
-            _ => return Err(Misfit::Path),
+            _ => return Err(DeltaError::Path),
         },
     }
     Ok(())
 }
 
-fn resize(items: &mut Vec<Node<'_>>, size: usize, padding: &mut usize) -> Result<(), Misfit> {
-    *padding = padding.checked_sub(size.saturating_sub(items.len())).ok_or(Misfit::Path)?;
+fn resize(items: &mut Vec<Node<'_>>, size: usize, padding: &mut usize) -> Result<(), DeltaError> {
+    *padding = padding.checked_sub(size.saturating_sub(items.len())).ok_or(DeltaError::Path)?;
     items.resize_with(size, || Node::NULL);
     Ok(())
 }

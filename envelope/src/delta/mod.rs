@@ -42,7 +42,7 @@ pub enum Base {
 
 /// Why a delta was not applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Misfit {
+pub enum DeltaError {
     /// The base is not the state that the delta was made from.
     #[error("a path of the delta does not fit the stored document")]
     Path,

@@ -1,6 +1,6 @@
 //! A JSON tree that is parsed only along the paths that are followed. The rest stays text, and is copied as it is.
 
-use super::Misfit;
+use super::DeltaError;
 use super::members::Members;
 use crate::json::plain::{push_list, push_read};
 use crate::json::reader::{JsonError, Reader};
@@ -18,14 +18,14 @@ impl<'a> Node<'a> {
     pub(super) const NULL: Self = Self::Text("null");
 
     /// Parses one level, if this is an object or an array.
-    pub(super) fn open(&mut self) -> Result<&mut Self, Misfit> {
+    pub(super) fn open(&mut self) -> Result<&mut Self, DeltaError> {
         if let Self::Text(text) = *self {
             let opened = match text.trim_ascii_start().as_bytes().first() {
                 Some(b'{') => Reader::new(text).whole(Self::read_object),
                 Some(b'[') => Reader::new(text).whole(|reader| reader.items(Self::read)).map(Self::Array),
                 _ => return Ok(self),
             };
-            *self = opened.map_err(|_| Misfit::Path)?;
+            *self = opened.map_err(|_| DeltaError::Path)?;
         }
         Ok(self)
     }
@@ -42,7 +42,7 @@ impl<'a> Node<'a> {
     }
 
     /// The field with this name, or the element with this index.
-    pub(super) fn child(&mut self, name: &str) -> Result<Option<&mut Self>, Misfit> {
+    pub(super) fn child(&mut self, name: &str) -> Result<Option<&mut Self>, DeltaError> {
         Ok(match self.open()? {
             Self::Object(fields) => fields.get_mut(name).filter(|node| !matches!(node, Self::Removed)),
             Self::Array(items) => index_of(name).and_then(|index| items.get_mut(index)),

@@ -1,7 +1,7 @@
 //! Splits a path into names where the server did not say which dots belong to a name.
 
 use super::node::{Node, index_of};
-use super::{Action, Base, Misfit};
+use super::{Action, Base, DeltaError};
 
 /// Finds the one reading of `path` that fits the base.
 ///
@@ -14,14 +14,14 @@ pub(super) fn resolve<'a>(
     path: &'a str,
     action: &Action,
     base: Base,
-) -> Result<Vec<&'a str>, Misfit> {
+) -> Result<Vec<&'a str>, DeltaError> {
     let mut search = Search { action, names: Vec::new(), fitting: Vec::new(), new_dotted: Vec::new() };
     search.visit(node, path)?;
     let mut readings =
         if search.fitting.is_empty() && base == Base::Exact { search.new_dotted } else { search.fitting };
     match readings.len() {
-        0 | 1 => readings.pop().ok_or(Misfit::Path),
-        _ => Err(Misfit::Ambiguous),
+        0 | 1 => readings.pop().ok_or(DeltaError::Path),
+        _ => Err(DeltaError::Ambiguous),
     }
 }
 
@@ -33,7 +33,7 @@ struct Search<'a, 'b> {
 }
 
 impl<'a> Search<'a, '_> {
-    fn visit(&mut self, node: &mut Node<'_>, rest: &'a str) -> Result<(), Misfit> {
+    fn visit(&mut self, node: &mut Node<'_>, rest: &'a str) -> Result<(), DeltaError> {
         let exists = node.child(rest)?.is_some();
         let readings = match (&*node, self.action) {
             _ if exists => Some(&mut self.fitting),

@@ -8,7 +8,7 @@ const UNREPORTED: Option<&str> = None;
 const NO_DOTS: Option<&str> = Some("{}");
 
 #[track_caller]
-fn check(base: Value, description: Value, paths: Option<&str>, expected: Result<Value, Misfit>) {
+fn check(base: Value, description: Value, paths: Option<&str>, expected: Result<Value, DeltaError>) {
     let (document, description) = (Document::from_stored(&base.to_string()), description.to_string());
     let delta = Delta::decode(&Reader::new(&description).whole(Description::read).unwrap(), paths).unwrap();
     let mut draft = Draft::new(&document);
@@ -38,7 +38,7 @@ fn truncates_then_removes_then_sets() {
 #[test]
 fn pads_an_array_with_nulls_but_not_without_bound() {
     check(json!({"a": [1]}), set(r#"{"a.3": 4}"#), NO_DOTS, Ok(json!({"a": [1, null, null, 4]})));
-    check(json!({"a": [1]}), set(r#"{"a.18446744073709551615": 4}"#), NO_DOTS, Err(Misfit::Path));
+    check(json!({"a": [1]}), set(r#"{"a.18446744073709551615": 4}"#), NO_DOTS, Err(DeltaError::Path));
 }
 
 #[test]
@@ -55,14 +55,14 @@ fn a_dotted_name_is_followed_or_refused_but_not_guessed() {
     check(base.clone(), set(r#"{"p.q": 2}"#), dotted, Ok(json!({"p.q": 2, "p": {"q": 1}})));
     check(base.clone(), set(r#"{"p.q": 2}"#), NO_DOTS, Ok(json!({"p.q": 1, "p": {"q": 2}})));
     check(base.clone(), set(r#"{"p.q": 2, "p.q": 3}"#), dotted, Ok(json!({"p.q": 2, "p": {"q": 3}})));
-    check(base.clone(), set(r#"{"p.q": 2}"#), UNREPORTED, Err(Misfit::Ambiguous));
+    check(base.clone(), set(r#"{"p.q": 2}"#), UNREPORTED, Err(DeltaError::Ambiguous));
     let one_of_each = json!({"updatedFields": r#"{"p.q": 2}"#, "removedFields": ["p.q"]});
-    check(base, one_of_each, dotted, Err(Misfit::Ambiguous));
+    check(base, one_of_each, dotted, Err(DeltaError::Ambiguous));
     check(json!({"p.q": 1}), set(r#"{"p.q": 2, "x.y": 3}"#), UNREPORTED, Ok(json!({"p.q": 2, "x.y": 3})));
 }
 
 #[test]
 fn a_delta_for_another_base_changes_nothing() {
-    check(json!({"a": 1, "b": 2}), set(r#"{"a": 5, "b.c": 6}"#), NO_DOTS, Err(Misfit::Path));
-    check(json!({"a": 1}), json!({"removedFields": ["b"]}), NO_DOTS, Err(Misfit::Path));
+    check(json!({"a": 1, "b": 2}), set(r#"{"a": 5, "b.c": 6}"#), NO_DOTS, Err(DeltaError::Path));
+    check(json!({"a": 1}), json!({"removedFields": ["b"]}), NO_DOTS, Err(DeltaError::Path));
 }

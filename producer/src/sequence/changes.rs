@@ -4,7 +4,7 @@ use deltaline_envelope::{Event, Operation};
 
 use super::{CollectionIndex, Sequencer};
 use crate::source::event::Marks;
-use crate::{After, Error, Images, Share};
+use crate::{After, Error, Images, Split};
 
 impl Sequencer {
     pub(super) fn change(
@@ -15,7 +15,7 @@ impl Sequencer {
         now: i64,
     ) -> Result<(), Error> {
         let (captured, config) = (&mut self.collections[index], &self.config);
-        if config.split != Share::WHOLE && !config.split.owns(captured.encoder.lane(change.id)?) {
+        if config.split != Split::WHOLE && !config.split.owns(captured.encoder.lane(change.id)?) {
             return Ok(());
         } else if config.filter.is_none() && config.images == Images::default() {
             return Ok(self.pending.push(index, &mut captured.encoder, change, now)?);

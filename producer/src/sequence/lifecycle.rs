@@ -124,7 +124,7 @@ impl Sequencer {
         }
 
         self.recoveries.push(now.seconds);
-        self.outbox.advance(Advance::Recovered(self.recoveries.clone())).await;
+        self.dispatch.advance(Advance::Recovered(self.recoveries.clone())).await;
         let unswept = |(index, it): &(_, &super::Captured)| !it.absent || self.snapshots.extent(*index).is_some();
         let known = self.collections.iter().enumerate().filter(unswept).map(|(_, it)| it.namespace.clone());
         for namespace in known.chain(found.keys().cloned()).collect::<BTreeSet<_>>() {
@@ -135,7 +135,7 @@ impl Sequencer {
         }
         self.by_name.retain(|_, index| index.is_some());
         (self.started, self.latest, self.whole) = (now, listed_after, None);
-        self.outbox.advance(Advance::Stream(Resume::at(listed_after))).await;
+        self.dispatch.advance(Advance::Stream(Resume::at(listed_after))).await;
         Ok(Resume::at(listed_after))
     }
 
@@ -158,10 +158,10 @@ impl Sequencer {
         captured.absent = true;
         if self.config.on_drop == DropPolicy::Follow {
             tracing::warn!(collection = %captured.namespace, "dropped or renamed away; its rows leave the sinks");
-            self.outbox.markers(index, position, absent).await;
+            self.dispatch.markers(index, position, absent).await;
         } else {
             tracing::warn!(collection = %captured.namespace, "dropped or renamed away; the sinks keep its rows");
-            self.outbox.advance(absent).await;
+            self.dispatch.advance(absent).await;
         }
     }
 
@@ -219,7 +219,7 @@ impl Sequencer {
         let origin = earlier.or(current).unwrap_or_else(|| self.source.origin_of(&[]));
         let state = Collection { absent, ..Collection::new(&self.config, origin, current, start, snapshot) };
         let index = self.admit(namespace, &state);
-        self.outbox.begin(index, namespace, &state, &self.config);
+        self.dispatch.begin(index, namespace, &state, &self.config);
         self.edit(index, Edit::Begin(namespace.clone(), Box::new(state))).await;
         index
     }

@@ -5,10 +5,10 @@
 //! snapshot.
 
 mod changes;
+mod dispatch;
 mod envelopes;
 mod lifecycle;
 mod numbering;
-mod outbox;
 mod requests;
 mod snapshots;
 
@@ -19,7 +19,7 @@ use deltaline_envelope::bson::Doc;
 use deltaline_envelope::{ClusterTime, Encoder, Namespace, Origin, Position};
 use tokio::sync::{mpsc, watch};
 
-pub(crate) use outbox::Outbox;
+pub(crate) use dispatch::Dispatch;
 
 use crate::checkpoint::{Checkpoint, Collection, Extent};
 use crate::confirm::{Advance, Edit};
@@ -62,7 +62,7 @@ pub(crate) struct Sequencer {
     /// What the encoders were told.
     exact_paths: bool,
     snapshots: Snapshots,
-    outbox: Outbox,
+    dispatch: Dispatch,
     pending: Envelopes,
     /// The time of the latest event.
     latest: ClusterTime,
@@ -81,7 +81,7 @@ impl Sequencer {
         status: &watch::Sender<Status>,
         checkpoint: &Checkpoint,
         started: ClusterTime,
-        outbox: Outbox,
+        dispatch: Dispatch,
     ) -> Self {
         let mut sequencer = Self {
             source: source.clone(),
@@ -92,7 +92,7 @@ impl Sequencer {
             name: Vec::new(),
             exact_paths: source.version().has_exact_paths(),
             snapshots: Snapshots::new(source, config),
-            outbox,
+            dispatch,
             pending: Envelopes::default(),
             latest: checkpoint.resume.time,
             whole: None,
@@ -175,9 +175,9 @@ impl Sequencer {
                     let batch = batch?;
                     // Let the reader ask for the next batch before this one takes the thread.
                     tokio::task::yield_now().await;
-                    let sent = self.outbox.changes();
+                    let sent = self.dispatch.changes();
                     let events = self.batch(&batch).await?;
-                    if self.outbox.changes() > sent {
+                    if self.dispatch.changes() > sent {
                         self.last_change = Instant::now();
                     } else if events == 0 && self.is_idle() {
                         return Ok(());
@@ -185,7 +185,7 @@ impl Sequencer {
                 }
                 Some(outcome) = self.snapshots.next() => self.chunk(outcome).await?,
                 Some((command, answer)) = orders.recv() => Box::pin(self.obey(command, answer)).await,
-                _ = tick.tick() => self.outbox.heartbeats().await,
+                _ = tick.tick() => self.dispatch.heartbeats().await,
             }
         }
     }
@@ -209,13 +209,13 @@ impl Sequencer {
         while let Some((index, extent)) = self.snapshots.take_finished() {
             let finished = Advance::Edit(index, Edit::Finished);
             match extent {
-                Extent::First => self.outbox.markers(index, self.collections[index].start, finished).await,
-                Extent::Again(began) => self.outbox.markers(index, began, finished).await,
-                Extent::Unswept(_) => self.outbox.advance(finished).await,
+                Extent::First => self.dispatch.markers(index, self.collections[index].start, finished).await,
+                Extent::Again(began) => self.dispatch.markers(index, began, finished).await,
+                Extent::Unswept(_) => self.dispatch.advance(finished).await,
             }
         }
         if self.snapshots.is_empty() {
-            self.outbox.snapshots_ended().await;
+            self.dispatch.snapshots_ended().await;
         }
     }
 
@@ -264,7 +264,7 @@ impl Sequencer {
         } else if count == 0 || is_past {
             self.whole = Some(batch.end.time);
         }
-        self.outbox.envelopes(std::mem::take(&mut self.pending), Advance::Stream(batch.end.clone())).await;
+        self.dispatch.envelopes(std::mem::take(&mut self.pending), Advance::Stream(batch.end.clone())).await;
         Ok(count)
     }
 
@@ -322,14 +322,14 @@ impl Sequencer {
     /// Queues the envelopes written so far, which end with the event that has this token.
     async fn queue(&mut self, token: Option<Doc<'_>>) -> Result<(), Error> {
         if let Some(token) = token {
-            self.outbox.envelopes(std::mem::take(&mut self.pending), Advance::Stream(Resume::after(token)?)).await;
+            self.dispatch.envelopes(std::mem::take(&mut self.pending), Advance::Stream(Resume::after(token)?)).await;
         }
         Ok(())
     }
 
     async fn chunk(&mut self, outcome: Outcome) -> Result<(), Error> {
         match outcome {
-            Outcome::Chunk(envelopes, advance) => self.outbox.envelopes(envelopes, advance).await,
+            Outcome::Chunk(envelopes, advance) => self.dispatch.envelopes(envelopes, advance).await,
             Outcome::Again => {}
             Outcome::BadFilter(index) => self.edit(index, Edit::Abandoned(SnapshotEnd::Failed)).await,
             Outcome::Stop(error) => return Err(error),
@@ -338,7 +338,7 @@ impl Sequencer {
     }
 
     async fn edit(&mut self, index: CollectionIndex, edit: Edit) {
-        self.outbox.advance(Advance::Edit(index, edit)).await;
+        self.dispatch.advance(Advance::Edit(index, edit)).await;
     }
 }
 

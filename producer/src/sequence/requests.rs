@@ -19,7 +19,7 @@ impl Sequencer {
             Command::Cancel(namespace) => self.cancel(&namespace).await,
         };
         match outcome {
-            Ok(()) => self.outbox.advance(Advance::Answer(answer)).await,
+            Ok(()) => self.dispatch.advance(Advance::Answer(answer)).await,
             Err(refusal) => _ = answer.send(Err(refusal)),
         }
     }
@@ -70,13 +70,13 @@ impl Sequencer {
         self.snapshots.begin(index, &self.collections[index], &snapshot);
         let sweeps = matches!(snapshot.extent, Extent::Again(_));
         let begun = Advance::Edit(index, Edit::Snapshot(snapshot));
-        if sweeps { self.outbox.roll_call(index, begun).await } else { self.outbox.advance(begun).await }
+        if sweeps { self.dispatch.roll_call(index, begun).await } else { self.dispatch.advance(begun).await }
     }
 
     /// A worker honours a marker only if its lane has lost nothing since the snapshot began, and dates a loss by the
     /// next message that it gets. So each lane gets a heartbeat first, and the snapshot begins at a later time.
     fn again(&self, index: CollectionIndex) -> Extent {
-        let sent = self.outbox.position(index).time();
+        let sent = self.dispatch.position(index).time();
         let later = ClusterTime { increment: sent.increment.saturating_add(1), ..sent };
         let reached = self.whole.unwrap_or(self.latest).max(self.started);
         Extent::Again(Position::of_read(reached).max(Position::of_change(later, 0)))

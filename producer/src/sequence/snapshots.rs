@@ -13,7 +13,7 @@ use crate::checkpoint::{Extent, Snapshot};
 use crate::confirm::Advance;
 use crate::source::chunk::{PARALLEL, Range};
 use crate::source::{Failure, wall_clock};
-use crate::{Config, Error, Share, Source};
+use crate::{Config, Error, Source, Split};
 
 /// How long a read should take at most, since changes may wait for it.
 const CHUNK_TIME: Duration = Duration::from_millis(200);
@@ -41,7 +41,7 @@ pub(super) struct Snapshots {
     last: CollectionIndex,
     max_documents: u32,
     rate: Option<NonZeroU32>,
-    split: Share,
+    split: Split,
     last_warning: Option<Instant>,
 }
 
@@ -254,7 +254,7 @@ impl Job {
         collection: CollectionIndex,
         scan: usize,
         time: ClusterTime,
-        split: Share,
+        split: Split,
     ) -> impl Future<Output = Read> + use<> {
         let (source, namespace, mut encoder) = (self.source.clone(), self.namespace.clone(), self.encoder.clone());
         let (range, limit) = (self.scans[scan].range.clone().unwrap_or_default(), self.scans[scan].documents);
@@ -262,7 +262,7 @@ impl Job {
             let (mut envelopes, position, now) = (Envelopes::default(), Position::of_read(time), wall_clock());
             let began = Instant::now();
             let read = source.read_chunk(&namespace, &range, time, limit, |id, document| {
-                if split != Share::WHOLE && !split.owns(encoder.lane(id)?) {
+                if split != Split::WHOLE && !split.owns(encoder.lane(id)?) {
                     return Ok(());
                 }
                 envelopes.push(collection, &mut encoder, &Event::new(Operation::Read(document), id, position), now)

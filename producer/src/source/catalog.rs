@@ -8,7 +8,7 @@ use deltaline_envelope::{Namespace, Origin};
 
 use super::reply::Reply;
 use super::{DEADLINE, Failure, Source, Version, admin, next_batch};
-use crate::{After, Config, Error, Images, Problem};
+use crate::{After, Config, Error, Images};
 
 /// A collection that can be captured.
 #[derive(Clone, Copy)]
@@ -46,13 +46,6 @@ impl Source {
     /// The collections that a config names, and those that its patterns select at present.
     pub async fn resolve(&self, config: &Config) -> Result<BTreeSet<Namespace>, Error> {
         Ok(self.select(config).await?.found.into_keys().chain(config.collections.iter().cloned()).collect())
-    }
-
-    /// Says what a collection lacks to give these images. It is an error if this server cannot give them at all.
-    pub async fn check_images(&self, namespace: &Namespace, images: Images) -> Result<Option<Problem>, Error> {
-        self.can_give(images)?;
-        let command = self.existing(namespace).await?.remedy(namespace, images, self.version);
-        Ok(command.map(|command| Problem::ImagesOff { collection: namespace.clone(), command }))
     }
 
     pub(crate) fn can_give(&self, images: Images) -> Result<(), Error> {

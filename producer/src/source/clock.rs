@@ -10,7 +10,7 @@ use crate::Error;
 
 impl Source {
     /// The time of the oplog's first entry. `None` on a sharded cluster, or if the user may not read `local`.
-    pub async fn oplog_start(&self) -> Result<Option<ClusterTime>, Error> {
+    pub(crate) async fn oplog_start(&self) -> Result<Option<ClusterTime>, Error> {
         if self.sharded {
             return Ok(None);
         }

@@ -109,7 +109,7 @@ impl Source {
 
     /// The same connection, whose fetches and scans leave out and rename fields as a producer with these rules does.
     #[must_use]
-    pub fn reshaped(&self, fields: Vec<FieldRule>) -> Self {
+    pub fn with_field_rules(&self, fields: Vec<FieldRule>) -> Self {
         Self { fields: fields.into(), ..self.clone() }
     }
 

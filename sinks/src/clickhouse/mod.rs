@@ -44,7 +44,7 @@ use self::value::Years;
 use crate::Missing;
 
 /// A sink on ClickHouse.
-pub struct ClickHouseSink {
+pub(crate) struct ClickHouseSink {
     client: Client,
     options: Options,
     years: Years,
@@ -64,10 +64,6 @@ struct Known {
 }
 
 /// Connects to `clickhouse+http[s]://USER:PASSWORD@HOST:PORT/DATABASE`, and creates or checks the bookkeeping tables.
-pub async fn connect(url: &Secret) -> Result<ClickHouseSink, SinkError> {
-    start(url, Missing::Create).await
-}
-
 pub(crate) async fn start(url: &Secret, missing: Missing) -> Result<ClickHouseSink, SinkError> {
     let (address, options) = options::parse(url)?;
     let client = Client::new(address, &options)?;

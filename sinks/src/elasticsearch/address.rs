@@ -16,7 +16,7 @@ pub(super) struct Address {
     /// Without credentials and options, and with a slash at its end.
     pub(super) url: Url,
     pub(super) authorization: Option<HeaderValue>,
-    pub(super) ca: Option<PathBuf>,
+    pub(super) ca_file: Option<PathBuf>,
     pub(super) prefix: String,
     pub(super) timeout: Duration,
 }
@@ -37,7 +37,7 @@ impl Address {
         let _ = (url.set_username(""), url.set_password(None));
         url.set_query(None);
         url.set_path(&format!("{}/", given.path().trim_end_matches('/')));
-        let mut address = Self { url, authorization: None, ca: None, prefix: String::new(), timeout: TIMEOUT };
+        let mut address = Self { url, authorization: None, ca_file: None, prefix: String::new(), timeout: TIMEOUT };
         if !given.username().is_empty() || given.password().is_some() {
             let pair = format!("{}:{}", decode(given.username()), decode(given.password().unwrap_or_default()));
             address.authorize("Basic", &BASE64_STANDARD.encode(pair))?;
@@ -46,8 +46,8 @@ impl Address {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             address.set(name, decode(value))?;
         }
-        if address.ca.is_some() && address.url.scheme() != "https" {
-            return Err(invalid("has `ca` but no TLS; begin it with elasticsearch+https://"));
+        if address.ca_file.is_some() && address.url.scheme() != "https" {
+            return Err(invalid("has `ca_file` but no TLS; begin it with elasticsearch+https://"));
         }
         Ok(address)
     }
@@ -56,7 +56,7 @@ impl Address {
         match option {
             "api_key" if value.contains(':') => self.authorize("ApiKey", &BASE64_STANDARD.encode(value))?,
             "api_key" => self.authorize("ApiKey", &value)?,
-            "ca" => self.ca = Some(value.into()),
+            "ca_file" => self.ca_file = Some(value.into()),
             "cloud_id" if self.url.as_str() != "https://cloud/" => {
                 return Err(invalid("has both a host and a cloud id; write elasticsearch+https://cloud?cloud_id=…"));
             }
@@ -72,7 +72,7 @@ impl Address {
             }
             _ => {
                 return Err(invalid(
-                    "has an unknown option; the options are api_key, ca, cloud_id, prefix and timeout",
+                    "has an unknown option; the options are api_key, ca_file, cloud_id, prefix and timeout",
                 ));
             }
         }
@@ -117,7 +117,7 @@ mod tests {
             ("https://cloud?cloud_id=name:hunter2!", "malformed cloud id"),
             ("https://host?api_key=hunter2%0A", "control characters"),
             ("https://host?timeout=0", "positive"),
-            ("http://host?ca=hunter2", "no TLS"),
+            ("http://host?ca_file=hunter2", "no TLS"),
             ("https://u:hunter2@host:port", "malformed"),
         ] {
             let error = Address::parse(&format!("elasticsearch+{rest}").into()).err().unwrap().to_string();

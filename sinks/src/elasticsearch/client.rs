@@ -58,7 +58,7 @@ impl Client {
     pub(super) fn new(address: &Address) -> Result<Self, SinkError> {
         // This version of reqwest takes the process's provider. One that the application has installed stays.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let route = match &address.ca {
+        let route = match &address.ca_file {
             Some(file) => Route::PrivateCa(trusting(file)?, address.url.clone()),
             None => {
                 let transport = TransportBuilder::new(SingleNodeConnectionPool::new(address.url.clone())).build();
@@ -84,7 +84,10 @@ impl Client {
 
 fn trusting(file: &Path) -> Result<reqwest::Client, SinkError> {
     let unusable = |cause: String| {
-        SinkError::Fatal(format!("cannot use {} as `ca`: {cause}; give a PEM file of certificates", file.display()))
+        SinkError::Fatal(format!(
+            "cannot use {} as `ca_file`: {cause}; give a PEM file of certificates",
+            file.display()
+        ))
     };
     let pem = std::fs::read(file).map_err(|error| unusable(error.to_string()))?;
     let roots = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());

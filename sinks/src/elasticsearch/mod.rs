@@ -44,7 +44,7 @@ use versions::{Fingerprint, Versions};
 use crate::Missing;
 
 /// A sink on Elasticsearch or OpenSearch.
-pub struct ElasticsearchSink {
+pub(crate) struct ElasticsearchSink {
     client: Client,
     names: Names,
     /// The indices that have been found, by their alias.
@@ -58,18 +58,6 @@ pub struct ElasticsearchSink {
 
 /// Connects to `elasticsearch+http[s]://[USER:PASSWORD@]HOST:PORT[/PATH][?OPTION=VALUE&…]`, and creates or checks the
 /// indices of entries and dead letters.
-///
-/// | Option | Meaning |
-/// |---|---|
-/// | `api_key` | An API key, encoded or as `ID:KEY` |
-/// | `ca` | A PEM file of the authorities to trust, in place of the system's |
-/// | `cloud_id` | An Elastic Cloud id; the host is then written as `cloud` |
-/// | `prefix` | Put before the name of every index and alias |
-/// | `timeout` | The seconds that a request may take; 120 by default |
-pub async fn connect(url: &Secret) -> Result<ElasticsearchSink, SinkError> {
-    start(url, Missing::Create).await
-}
-
 pub(crate) async fn start(url: &Secret, missing: Missing) -> Result<ElasticsearchSink, SinkError> {
     let address = Address::parse(url)?;
     let mut sink = ElasticsearchSink {

@@ -14,6 +14,7 @@ use sqlx::{Connection as _, PgConnection};
 
 use super::connection::sort;
 use super::{BEGIN_BY_KEY, DIALECT};
+use crate::Missing;
 use crate::sql::{self, BATCH, Batch, Connection, SqlSink};
 
 const RECEIPTS: &str = "_deltaline_inbox";
@@ -60,7 +61,7 @@ pub struct PostgresInbox {
 impl PostgresInbox {
     /// Connects, and creates the inbox's tables. Consumers with different names each get every change.
     pub async fn connect(url: impl Into<Secret>, consumer: &str) -> Result<Self, SinkError> {
-        let sink = super::connect(&url.into()).await?;
+        let sink = super::start(&url.into(), Missing::Create).await?;
         let mut transaction = sink.pool.begin(DIALECT.begin_schema_change).await?;
         let exists = format!("SELECT 1 WHERE to_regclass('{RECEIPTS}') IS NOT NULL");
         if transaction.collect(&exists, &Batch::unit(), |_| Ok(())).await?.is_empty() {

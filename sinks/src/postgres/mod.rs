@@ -78,10 +78,6 @@ static DIALECT: Dialect = Dialect {
 };
 
 /// Connects to `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Tables are created in the first schema of the search path.
-pub async fn connect(url: &Secret) -> Result<SqlSink, SinkError> {
-    start(url, Missing::Create).await
-}
-
 pub(crate) async fn start(url: &Secret, missing: Missing) -> Result<SqlSink, SinkError> {
     let url = url.expose_url().map_err(|error| SinkError::Fatal(error.to_string()))?;
     // The driver's own parse errors quote pieces of the URL.

@@ -36,7 +36,7 @@ use shape::Shape;
 use crate::Missing;
 
 /// A sink on Postgres or SQLite.
-pub struct SqlSink {
+pub(crate) struct SqlSink {
     dialect: &'static Dialect,
     pub(crate) pool: Pool,
     own_schema: Option<String>,

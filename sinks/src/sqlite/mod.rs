@@ -62,11 +62,6 @@ fn unchanged(text: &str) -> Cow<'_, str> {
     text.into()
 }
 
-/// Opens a database file, or creates it.
-pub async fn open(path: &Path) -> Result<SqlSink, SinkError> {
-    start(path, Missing::Create).await
-}
-
 /// All that there is to say of a file that cannot be looked into, or written.
 pub(crate) fn check_file(path: &Path) -> Option<Advice> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

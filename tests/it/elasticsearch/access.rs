@@ -36,7 +36,7 @@ async fn credentials_go_into_the_header_of_every_request_and_into_no_error() -> 
 async fn a_private_authority_is_trusted_only_when_it_is_named() -> Result<()> {
     let (_store, api) = store().await?;
     let front = Front::with_tls(&api).await?;
-    let trusting = |name| format!("{}&api_key=key&ca={}", front.url, certificate(name).display());
+    let trusting = |name| format!("{}&api_key=key&ca_file={}", front.url, certificate(name).display());
     for url in [front.url.clone(), trusting("other-ca.pem")] {
         let error = connect(url).await.err().map(|error| error.to_string()).unwrap_or_default();
         assert!(error.contains("UnknownIssuer"), "{error}");

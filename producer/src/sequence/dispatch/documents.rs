@@ -1,10 +1,10 @@
-//! The outbox's way with [`Ordering::Document`]: Debezium's records in place of numbered messages.
+//! Sending with [`Ordering::Document`]: Debezium's records in place of numbered messages.
 
 use std::time::{Duration, Instant};
 
 use deltaline_envelope::FieldEdit;
 
-use super::Outbox;
+use super::Dispatch;
 use crate::Config;
 use crate::confirm::{Advance, Progress, Tally, Unconfirmed};
 use crate::debezium::records::{Change, Records, mark_last};
@@ -30,7 +30,7 @@ impl Documents {
     }
 }
 
-impl Outbox {
+impl Dispatch {
     /// Says that no snapshot has anything left to read.
     pub(in crate::sequence) async fn snapshots_ended(&mut self) {
         let last = self.documents.as_mut().and_then(|documents| documents.held.first_mut()?.0.last_mut());

@@ -17,15 +17,15 @@ use crate::checkpoint::{Checkpoint, Collection};
 use crate::confirm::{Advance, Progress, Tally, Unconfirmed};
 use crate::output::Output;
 use crate::source::wall_clock;
-use crate::{Config, Share};
+use crate::{Config, Split};
 use documents::Documents;
 
-pub(crate) struct Outbox {
+pub(crate) struct Dispatch {
     output: Box<dyn Output>,
     unconfirmed: mpsc::UnboundedSender<Unconfirmed>,
     bytes: Room,
     messages: Option<Room>,
-    split: Share,
+    split: Split,
     collections: Vec<Numbering>,
     changes: u64,
     heartbeat: Duration,
@@ -59,7 +59,7 @@ struct Parcel {
     collections: Vec<CollectionIndex>,
 }
 
-impl Outbox {
+impl Dispatch {
     pub(crate) fn new(
         output: Box<dyn Output>,
         unconfirmed: mpsc::UnboundedSender<Unconfirmed>,

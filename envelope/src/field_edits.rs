@@ -19,7 +19,7 @@ pub struct FieldEdit {
 
 /// Applies edits one after the other.
 #[derive(Clone, Default)]
-pub(crate) struct Reshaper {
+pub(crate) struct FieldEditor {
     pub(crate) edits: Vec<FieldEdit>,
     /// Set when a field was renamed to a name that its document has already.
     pub(crate) clash: Option<FieldEdit>,
@@ -41,7 +41,7 @@ struct Rebuilt {
     renamed: Vec<u8>,
 }
 
-impl Reshaper {
+impl FieldEditor {
     /// A whole document.
     pub(crate) fn document(&mut self, doc: Doc<'_>) -> Result<Vec<u8>, Malformed> {
         self.each(doc, |edit, doc, clash| edit.descend(doc, false, &edit.path, 0, clash))
@@ -214,39 +214,39 @@ mod tests {
 
     use super::*;
 
-    type Method = fn(&mut Reshaper, Doc<'_>) -> Result<Vec<u8>, Malformed>;
+    type Method = fn(&mut FieldEditor, Doc<'_>) -> Result<Vec<u8>, Malformed>;
 
-    fn reshaper() -> Reshaper {
+    fn editor() -> FieldEditor {
         let edit = |path: &str, rename: Option<&str>| FieldEdit {
             path: path.split('.').map(Into::into).collect(),
             rename: rename.map(Into::into),
         };
-        Reshaper { edits: vec![edit("lines.cost", None), edit("ship.zip", Some("code"))], clash: None }
+        FieldEditor { edits: vec![edit("lines.cost", None), edit("ship.zip", Some("code"))], clash: None }
     }
 
     fn check(method: Method, given: Document, expected: Document) {
-        let edited = method(&mut reshaper(), Doc::new(&given.to_vec().unwrap()).unwrap()).unwrap();
+        let edited = method(&mut editor(), Doc::new(&given.to_vec().unwrap()).unwrap()).unwrap();
         assert_eq!(Document::from_reader(&edited[..]).unwrap().to_string(), expected.to_string());
     }
 
     #[test]
     fn edits_reach_through_arrays_and_into_every_form_of_a_delta() {
         check(
-            Reshaper::document,
+            FieldEditor::document,
             doc! { "ship": { "zip": 1, "a": 2 }, "lines": [{ "cost": 1, "n": 1 }, [{ "cost": 2 }], 3], "cost": 4 },
             doc! { "ship": { "a": 2, "code": 1 }, "lines": [{ "n": 1 }, [{}], 3], "cost": 4 },
         );
         check(
-            Reshaper::by_path,
+            FieldEditor::by_path,
             doc! { "ship.zip.0": 1, "lines.0": { "cost": 1 }, "lines.1": { "cost": 1 }, "lines.2.cost.net": 1 },
             doc! { "lines.0": {}, "lines.1": {}, "ship.code.0": 1 },
         );
         check(
-            Reshaper::disambiguated,
+            FieldEditor::disambiguated,
             doc! { "ship.12.zip.7": ["ship", 12, "zip", "7"], "lines.0.cost": ["lines", "0", "cost"] },
             doc! { "ship.12.code.7": ["ship", 12, "code", "7"] },
         );
-        let paths = ["lines", "lines.3.cost", "ship.zip", "ship.zips"].map(|path| reshaper().path(path.as_bytes()));
+        let paths = ["lines", "lines.3.cost", "ship.zip", "ship.zips"].map(|path| editor().path(path.as_bytes()));
         let expected = [Some("lines"), None, Some("ship.code"), Some("ship.zips")];
         assert_eq!(paths, expected.map(|path| path.map(|path| path.as_bytes().into())));
     }
