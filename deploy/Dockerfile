@@ -1,5 +1,5 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t deltaline .
-ARG BUILDER=rust:1.95-bookworm
+ARG BUILDER=rust:1.100-bookworm
 ARG RUNTIME=gcr.io/distroless/cc-debian12:nonroot
 
 FROM ${BUILDER} AS build

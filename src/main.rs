@@ -17,12 +17,11 @@ use clap::ArgMatches;
 use commands::Command;
 
 fn main() -> ExitCode {
-    // Before any file is read, since one may be a pipe. No arguments at all stand for `produce`.
-    if std::env::args_os().len() == 1 || std::env::args_os().any(|argument| argument == "produce") {
-        allocator::suit_a_producer();
-    }
     let mut format = LogFormat::Text;
     let outcome = config::parse().and_then(|(arguments, tables)| {
+        if matches!(arguments.command, Command::Produce(_)) {
+            allocator::suit_a_producer();
+        }
         let runtime = tokio::runtime::Runtime::new()?;
         format = arguments.log_format;
         let outcome = runtime.block_on(run(arguments, tables));

@@ -100,7 +100,7 @@ impl Default for Config {
             cache_bytes: 256 << 20,
             queue_bytes: const { NonZeroU32::new(48 << 20).unwrap() },
             gap_wait: Duration::from_secs(60),
-            tombstone_retention: Duration::from_secs(35 * 24 * 3600),
+            tombstone_retention: Duration::from_hours(35 * 24),
             exit_when_idle: None,
             drain: Duration::from_secs(10),
             verify: None,

@@ -1,6 +1,5 @@
 //! Builds a worker, and starts and stops its stages.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use deltaline_envelope::{Document, Lane, MessageId, Namespace};
@@ -127,8 +126,8 @@ impl Worker {
                 Box::pin(crate::verify::background::run(context.clone(), writers.clone(), router.targets()));
             let reachability = input.reachability();
             tokio::select! {
-                never = follow(reachability, &context.store.status) => match never {},
-                never = verifying => match never {},
+                never = follow(reachability, &context.store.status) => never,
+                never = verifying => never,
                 ended = router.run(&mut input) => ended?,
                 failed = upkeep.run() => failed?,
             }
@@ -161,7 +160,7 @@ impl Worker {
 }
 
 /// Keeps the status true to whether the input can be reached.
-async fn follow(mut answers: BoxStream<'static, Result<(), String>>, status: &watch::Sender<Status>) -> Infallible {
+async fn follow(mut answers: BoxStream<'static, Result<(), String>>, status: &watch::Sender<Status>) -> ! {
     while let Some(answer) = answers.next().await {
         let failure = answer.err().inspect(|cause| tracing::warn!(cause, "the input cannot be reached; retrying"));
         status.send_if_modified(|status| std::mem::replace(&mut status.input_failure, failure) != status.input_failure);

@@ -21,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COLLECTION: &str = "deliveries";
 /// The longest that one contender may take.
-const TIME_LIMIT: std::time::Duration = std::time::Duration::from_secs(3600);
+const TIME_LIMIT: std::time::Duration = std::time::Duration::from_hours(1);
 
 #[derive(Parser)]
 struct Arguments {

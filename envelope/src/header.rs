@@ -99,7 +99,7 @@ impl Header {
         self.write_fields(&mut fields);
         [
             (Self::COLLECTION.into(), self.namespace.as_str().into()),
-            (Self::FIELDS.into(), String::from_utf8_lossy(&fields).into_owned()),
+            (Self::FIELDS.into(), String::from_utf8_lossy_owned(fields)),
         ]
     }
 

@@ -78,7 +78,7 @@ pub(crate) fn push_key(out: &mut Vec<u8>, id: Element<'_>) -> Result<(), Malform
 
 pub(crate) fn id_of(key: &str) -> Result<Id, DecodeError> {
     // Most keys are ObjectIds, which need no parsing.
-    let hex = key.strip_prefix(r#"{"_id": {"$oid": ""#).and_then(|rest| rest.strip_suffix(r#""}}"#));
+    let hex = key.strip_circumfix(r#"{"_id": {"$oid": ""#, r#""}}"#);
     hex.filter(|hex| is_object_id(hex)).map_or_else(|| with_id(key, Id::of), |hex| Ok(Id::from_stored(hex)))
 }
 

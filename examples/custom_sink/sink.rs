@@ -49,14 +49,14 @@ impl Sink for OneTable {
         for (entry, expected) in commit.entries.iter().map(|it| (&it.entry, it.replaces.map(|old| old as i64))) {
             let take = query_scalar("DELETE FROM entries WHERE target = $1 AND name = $2 RETURNING revision");
             let old = take.bind(target).bind(&entry.name).fetch_optional(&mut *tx).await.map_err(sort)?;
-            (old == expected).then_some(()).ok_or(SinkError::Conflict)?;
+            (old == expected).ok_or(SinkError::Conflict)?;
             let put = query("INSERT INTO entries VALUES ($1, $2, $3, $4)").bind(target).bind(&entry.name);
             put.bind(entry.revision as i64).bind(&entry.value).execute(&mut *tx).await.map_err(sort)?;
         }
         for RowWrite { row: Row { id, bookkeeping: meta, doc }, replaces, key, .. } in &commit.rows {
             let take = query_scalar("DELETE FROM stored WHERE target = $1 AND id = $2 RETURNING meta").bind(target);
             let old = take.bind(id.as_str()).fetch_optional(&mut *tx).await.map_err(sort)?;
-            (old == replaces.as_ref().map(|it| it.bookkeeping.to_bytes())).then_some(()).ok_or(SinkError::Conflict)?;
+            (old == replaces.as_ref().map(|it| it.bookkeeping.to_bytes())).ok_or(SinkError::Conflict)?;
             let put = query("INSERT INTO stored VALUES ($1, $2, $3, $4, $5, $6, $7)").bind(target).bind(id.as_str());
             let put = put.bind(doc.as_ref().map(Document::as_str)).bind(meta.to_bytes()).bind(i32::from(meta.lane.0));
             let put = put.bind(meta.reach().to_bytes()).bind(meta.missed.map(|_| key.as_str()));

@@ -31,8 +31,8 @@ jobs:
       - name: Build the testkit
         if: steps.testkit.outputs.cache-hit != 'true'
         run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 install deltaline-testkit --locked --git "$DELTALINE_REPOSITORY" --rev "$DELTALINE_COMMIT" \
+          rustup toolchain install 1.100 --profile minimal
+          cargo +1.100 install deltaline-testkit --locked --git "$DELTALINE_REPOSITORY" --rev "$DELTALINE_COMMIT" \
             --no-default-features --features pubsub
       # Saved here, so that a failing check does not lose the build.
       - if: steps.testkit.outputs.cache-hit != 'true'

@@ -31,7 +31,7 @@ impl Query {
         }
         // Each level of nesting counts against the limits of MongoDB and of the checkpoint's reader.
         let either = self.document.get_array("$or").ok().filter(|_| self.document.len() == 1);
-        let listed = self.text.strip_prefix(r#"{"$or":["#).and_then(|text| text.strip_suffix("]}"));
+        let listed = self.text.strip_circumfix(r#"{"$or":["#, "]}");
         let (text, mut filters) = listed.zip(either.cloned()).unwrap_or((&self.text, vec![(&self.document).into()]));
         filters.push((&other.document).into());
         Self { text: format!(r#"{{"$or":[{text},{}]}}"#, other.text), document: bson::doc! { "$or": filters } }

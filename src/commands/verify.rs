@@ -72,12 +72,12 @@ async fn compare(arguments: &Verify, tables: Tables) -> anyhow::Result<Vec<Repor
     let status = worker.status();
     tokio::select! {
         reports = Box::pin(worker.verify(&collections, &options)) => Ok(reports?),
-        never = show_progress(status) => match never {},
+        never = show_progress(status) => never,
     }
 }
 
 /// A bar on a terminal, and otherwise a line now and then.
-async fn show_progress(status: watch::Receiver<Status>) -> std::convert::Infallible {
+async fn show_progress(status: watch::Receiver<Status>) -> ! {
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {human_pos}/{human_len} documents, {msg}");
     let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
     let (bar, mut last_line) = (bar.with_finish(ProgressFinish::AndClear), Instant::now());

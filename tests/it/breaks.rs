@@ -19,7 +19,7 @@ fn waiting(gap_wait: Duration) -> Config {
 async fn messages_after_a_gap_wait_unacknowledged_until_it_closes() -> Result<()> {
     let (mut script, store) = (Script::new(), Store::sqlite()?);
     let (first, late) = (script.insert(doc! { "_id": 1 }), script.set(1, doc! { "a": 1 }));
-    let mut feed = store.feed(waiting(Duration::from_secs(3600))).await?;
+    let mut feed = store.feed(waiting(Duration::from_hours(1))).await?;
     feed.send([first, script.set(1, doc! { "b": 2 }), script.insert(doc! { "_id": 2 })]);
     feed.worker.until("the other lane", |status| status.applied == 2).await?;
     assert_eq!(store.rows("orders").await?, json!({ "1": { "_id": 1 }, "2": { "_id": 2 } }));

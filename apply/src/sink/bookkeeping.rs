@@ -97,7 +97,7 @@ impl Bookkeeping {
             bytes.extend(self.stamp.position.to_bytes());
         }
         if has_notes {
-            bytes = postcard::to_extend(&(&self.stamp.stock, &self.notes), bytes).expect("a vector takes every write");
+            postcard::to_extend(&(&self.stamp.stock, &self.notes), &mut bytes).expect("a vector takes every write");
         }
         bytes
     }
@@ -136,4 +136,21 @@ impl Bookkeeping {
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sinks hold these bytes, so neither a new field nor a new postcard may change them.
+    #[test]
+    fn notes_keep_their_stored_form() {
+        let history = History { latest_ms: 300, ..History::default() };
+        let flaws = Flaws { doubt: true, unsent: vec!["a".into()], moved: None };
+        let notes = Notes { history, flaws, goes_on: true, base: None, deleted_ms: Some(-1) };
+        let bookkeeping = Bookkeeping { revision: 1, notes: Some(notes.into()), ..Bookkeeping::default() };
+        let bytes = bookkeeping.to_bytes();
+        assert!(bytes.ends_with(&[HAS_NOTES, 0, 1, 0, 0xd8, 4, 0, 0, 0, 1, 1, 1, b'a', 0, 1, 0, 1, 1]), "{bytes:?}");
+        assert_eq!(Bookkeeping::from_bytes(&bytes).unwrap(), bookkeeping);
+    }
 }

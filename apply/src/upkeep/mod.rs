@@ -32,10 +32,10 @@ const ROUND: Duration = Duration::from_secs(30);
 /// The least time between two passes, so that many markers share one sweep and many rows one fetch.
 const PAUSE: Duration = Duration::from_millis(200);
 
-const PURGE_EVERY: Duration = Duration::from_secs(3600);
+const PURGE_EVERY: Duration = Duration::from_hours(1);
 
 const PAGE: usize = 1000;
-const SWEEP_DEADLINE: Duration = Duration::from_secs(3600);
+const SWEEP_DEADLINE: Duration = Duration::from_hours(1);
 
 pub(crate) struct Upkeep {
     context: Arc<Context>,

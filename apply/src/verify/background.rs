@@ -2,7 +2,6 @@
 //!
 //! The last result and a lease stand in the sink, so workers take turns, and each reports what any has found.
 
-use std::convert::Infallible;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -52,12 +51,8 @@ struct Turn {
 }
 
 /// A failure is reported and stops nothing.
-pub(crate) async fn run(
-    context: Arc<Context>,
-    writers: Writers,
-    targets: watch::Receiver<Vec<Arc<Target>>>,
-) -> Infallible {
-    let Some(schedule) = &context.config.verify else { return std::future::pending().await };
+pub(crate) async fn run(context: Arc<Context>, writers: Writers, targets: watch::Receiver<Vec<Arc<Target>>>) -> ! {
+    let Some(schedule) = &context.config.verify else { std::future::pending().await };
     loop {
         tokio::time::sleep(schedule.every.min(ROUND)).await;
         let mut targets = targets.borrow().clone();
@@ -95,7 +90,7 @@ async fn take_turn(
     let writers = schedule.options.repair.then(|| (writers.clone(), target.clone()));
     let report = tokio::select! {
         report = Comparison::run(context.clone(), &target.namespace, writers, &schedule.options) => report?,
-        failed = keep_lease(context, target, lease) => match failed? {},
+        failed = keep_lease(context, target, lease) => failed?,
     };
     // The last verdict stands. The next attempt comes early, but must not keep the source busy while a worker lags.
     if !report.counts.is_wrong() && report.counts.unsettled > 0 {
@@ -122,7 +117,7 @@ pub(super) async fn supersede(context: &Context, target: &Target, report: &Repor
     update(context, target, |turn| Turn { last: Some(report.counts.clone()), ..turn }).await
 }
 
-async fn keep_lease(context: &Context, target: &Target, lease: Duration) -> Result<Infallible, Error> {
+async fn keep_lease(context: &Context, target: &Target, lease: Duration) -> Result<!, Error> {
     loop {
         tokio::time::sleep(lease / 3).await;
         update(context, target, |turn| Turn { leased_until: Some(SystemTime::now() + lease), ..turn }).await?;

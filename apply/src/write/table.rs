@@ -24,8 +24,8 @@ use crate::route::{Content, Item};
 use crate::sink::{Row, SinkError};
 use crate::tables::Target;
 
-const HANDLER_DEADLINE: Duration = Duration::from_secs(3600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
+const HANDLER_DEADLINE: Duration = Duration::from_hours(1);
+const LONGEST_PAUSE: Duration = Duration::from_hours(24);
 
 /// After this many conflicts in a row a batch is halved, and after the larger number it is given up.
 const CONFLICTS_TO_SPLIT: u32 = 3;

@@ -21,7 +21,7 @@ impl Wrappers {
     /// The schema and the payload, if the message is a wrapper as Kafka Connect writes it.
     pub(super) fn split<'a>(&mut self, message: &'a [u8]) -> Option<(Option<SchemaText<'a>>, &'a [u8])> {
         let inside = message.strip_prefix(OPEN)?;
-        let payload_after = |schema: &[u8]| inside.strip_prefix(schema)?.strip_prefix(BETWEEN)?.strip_suffix(b"}");
+        let payload_after = |schema: &[u8]| inside.strip_prefix(schema)?.strip_circumfix(BETWEEN, b"}");
         if let Some((index, payload)) =
             self.0.iter().enumerate().find_map(|(index, (schema, _))| Some((index, payload_after(schema)?)))
         {

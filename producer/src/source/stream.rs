@@ -176,7 +176,7 @@ impl Stream {
         deadline: Duration,
         batches: &mpsc::Sender<Batch>,
         replies: &mut u64,
-    ) -> Result<std::convert::Infallible, End> {
+    ) -> Result<!, End> {
         let version = tokio::time::timeout(deadline, self.source.present_version()).await;
         let version = version.map_err(|_| Failure::Silent)??;
         let database = self.source.client.database(&self.scope.database);

@@ -17,7 +17,7 @@ use super::quote::{self, literal};
 pub(super) const FLOORS: &str = "_floors";
 
 /// For the statements that go through a whole table.
-const SCAN_TIME: Duration = Duration::from_secs(3600);
+const SCAN_TIME: Duration = Duration::from_hours(1);
 
 /// How many tombstones one `DELETE` names. A replicated table keeps the statement in Keeper, whose nodes hold 1 MB.
 const PURGED_AT_ONCE: usize = 500;

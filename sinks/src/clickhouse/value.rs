@@ -21,7 +21,7 @@ const NANOS_A_DAY: i128 = 86_400_000_000_000;
 
 /// Writes a value that is not null, given as JSON. Writes nothing and gives `None` if the type cannot hold it exactly.
 pub(super) fn push(out: &mut Cells, json: &str, native: Native, kind: &ColumnType, years: &Years) -> Option<()> {
-    let text = match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+    let text = match json.strip_circumfix('"', '"') {
         Some(inner) if inner.contains('\\') => Cow::Owned(serde_json::from_str(json).ok()?),
         inner => Cow::Borrowed(inner.unwrap_or(json)),
     };

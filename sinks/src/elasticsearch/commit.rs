@@ -149,5 +149,5 @@ impl ElasticsearchSink {
 }
 
 fn ensure(is_as_expected: bool) -> Result<(), SinkError> {
-    is_as_expected.then_some(()).ok_or(SinkError::Conflict)
+    is_as_expected.ok_or(SinkError::Conflict)
 }

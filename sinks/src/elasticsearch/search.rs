@@ -21,7 +21,7 @@ use super::source::{DELETED, ID, LISTED, Listed};
 const PAGE: usize = 1000;
 /// A page in the order of writes has room for more hits than an index has shards, and fits that window too.
 const WRITTEN_PAGE: (usize, usize) = (2000, 5000);
-const DELETION_TIME: Duration = Duration::from_secs(24 * 3600);
+const DELETION_TIME: Duration = Duration::from_hours(24);
 
 pub(super) fn has(field: &str) -> Value {
     json!({ "exists": { "field": field } })
@@ -84,7 +84,7 @@ struct Deleted {
 
 /// A reply from only some shards has the status 200 too.
 fn ensure_whole(is_whole: bool, action: &str) -> Result<(), SinkError> {
-    is_whole.then_some(()).ok_or_else(|| SinkError::Unavailable(format!("could not {action}: some shards failed")))
+    is_whole.ok_or_else(|| SinkError::Unavailable(format!("could not {action}: some shards failed")))
 }
 
 impl ElasticsearchSink {

@@ -21,7 +21,7 @@ const RECEIPTS: &str = "_deltaline_inbox";
 const HORIZONS: &str = "_deltaline_inbox_horizons";
 
 /// Pub/Sub keeps a message for 31 days at most.
-const RETENTION: Duration = Duration::from_secs(35 * 24 * 3600);
+const RETENTION: Duration = Duration::from_hours(35 * 24);
 
 /// Stands for "no source time". It is never past the retention.
 const TIMELESS: i64 = i64::MAX;

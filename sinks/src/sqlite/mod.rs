@@ -65,7 +65,7 @@ fn unchanged(text: &str) -> Cow<'_, str> {
 /// All that there is to say of a file that cannot be looked into, or written.
 pub(crate) fn check_file(path: &Path) -> Option<Advice> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let (file, folder) = (path.display(), folder.is_dir().then_some(()).ok_or(folder.display()));
+    let (file, folder) = (path.display(), folder.is_dir().ok_or(folder.display()));
     Some(match (std::fs::OpenOptions::new().append(true).open(path), folder) {
         (Ok(_), _) => return None,
         _ if path.as_os_str().is_empty() => return None,

@@ -1,6 +1,5 @@
 //! The gRPC server: its thread, and the route from each method's name to its code.
 
-use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -90,7 +89,7 @@ async fn keep_time(shared: &Shared) {
 async fn serve(shared: Arc<Shared>, listener: tokio::net::TcpListener) -> Result<(), tonic::transport::Error> {
     let service = service_fn(move |request| {
         let exchange = Exchange { shared: shared.clone(), request };
-        async { Ok::<_, Infallible>(exchange.route().await) }
+        async { Ok::<_, !>(exchange.route().await) }
     });
     let server = tonic::transport::Server::builder().accept_http1(true).max_concurrent_streams(CALLS_PER_CONNECTION);
     let server = server.initial_stream_window_size(4 << 20).initial_connection_window_size(16 << 20);

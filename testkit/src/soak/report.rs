@@ -73,7 +73,7 @@ impl Report {
         let (earlier, later) = self.rounds.split_at(self.rounds.len() / 2);
         let peak = |rounds: &[Round], process: usize| rounds.iter().map(|round| round.memory[process]).max();
         let peaks = |process| peak(earlier, process).zip(peak(later, process));
-        Some([peaks(0)?, peaks(1)?]).filter(|_| self.rounds.len() >= ROUNDS_TO_JUDGE)
+        (self.rounds.len() >= ROUNDS_TO_JUDGE).then_some([peaks(0)?, peaks(1)?])
     }
 
     pub(super) fn last_faults(&self) -> String {

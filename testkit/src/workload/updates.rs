@@ -1,7 +1,7 @@
 //! Updates that make the server send every shape of delta.
 
 use bson::{Bson, Document, bson, doc};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::values::{element, list, optional_field, pick, value};

@@ -2,7 +2,7 @@
 
 use bson::{Bson, Document, doc};
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use super::updates::update;
 use super::values::{GROUPS, document, key};

@@ -80,7 +80,7 @@ async fn a_sink_or_a_source_that_is_away_fails_readiness_until_it_returns() -> R
 #[tokio::test]
 async fn a_gap_fails_readiness_until_it_closes() -> Result<()> {
     let (mut script, store, mut config) = (Script::new(), Store::sqlite()?, Config::default());
-    config.gap_wait = Duration::from_secs(3600);
+    config.gap_wait = Duration::from_hours(1);
     let (site, _server, mut feed) = Site::worker(&store, config).await?;
     let (first, late) = (script.insert(doc! { "_id": 1 }), script.set(1, doc! { "a": 1 }));
     feed.send([first, script.set(1, doc! { "b": 2 })]);

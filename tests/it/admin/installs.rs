@@ -27,7 +27,7 @@ async fn from_the_packages_and_from_git() -> Result<()> {
     shell.current_dir(folder.path()).args(["-euc", INSTALL]).env("CARGO", env!("CARGO"));
     shell.env("CHECKOUT", env!("CARGO_MANIFEST_DIR")).env("VERSION", env!("CARGO_PKG_VERSION"));
     shell.env("CARGO_TARGET_DIR", folder.join("target")).env("CARGO_PROFILE_DEV_DEBUG", "0");
-    Process::run(&mut shell, Duration::from_secs(3600)).await?;
+    Process::run(&mut shell, Duration::from_hours(1)).await?;
     for root in ["packages", "git"] {
         let (pipeline, store) = (Pipeline::new().await?, Store::sqlite()?);
         pipeline.insert(1..=3).await?;

@@ -36,15 +36,13 @@ async fn a_rolling_upgrade_from_5_to_7_loses_nothing_and_reports_the_loss_of_pre
     // Before 6.1 a delta does not say which names hold dots, so this writer's names hold none.
     let orders = pipeline.orders.clone();
     let counter = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-        for step in 0_u64.. {
+        for step in 0..i64::MAX {
             let id = (step % 50).to_string();
             let _ = match step % 7 {
                 0 => orders.delete_one(doc! { "_id": id }).await.map(drop),
-                _ => orders
-                    .update_one(doc! { "_id": id }, doc! { "$push": { "at": step as i64 } })
-                    .upsert(true)
-                    .await
-                    .map(drop),
+                _ => {
+                    orders.update_one(doc! { "_id": id }, doc! { "$push": { "at": step } }).upsert(true).await.map(drop)
+                }
             };
         }
     }));

@@ -79,7 +79,7 @@ async fn a_purge_removes_every_version_of_a_tombstone_that_is_old_and_unchanged(
     let mut marked = row("marked", 2, "");
     marked.bookkeeping.missed = Some(Position::of_offset(3));
     it.put([row("gone", 2, ""), row("it's back", 2, ""), marked]).await?;
-    assert!(it.sink.old_tombstones(&it.table, Duration::from_secs(3600), 10).await?.is_empty());
+    assert!(it.sink.old_tombstones(&it.table, Duration::from_hours(1), 10).await?.is_empty());
     assert_eq!(it.sink.old_tombstones(&it.table, Duration::ZERO, 1).await?.len(), 1);
     let old = it.sink.old_tombstones(&it.table, Duration::ZERO, 10).await?;
     assert_eq!(old.len(), 2);

@@ -85,7 +85,7 @@ async fn only_old_complete_and_unchanged_tombstones_are_purged() -> Result<()> {
     create(&*sink, &table, &all).await?;
     assert_eq!(sink.scan(&table, None, 10).await?, [(all[3].id.clone(), all[3].bookkeeping.clone())]);
     assert_eq!(sink.incomplete(&table, None, 10).await?, [(incomplete.id.clone(), write(&incomplete, None).key)]);
-    assert_eq!(sink.old_tombstones(&table, Duration::from_secs(3600), 10).await?, []);
+    assert_eq!(sink.old_tombstones(&table, Duration::from_hours(1), 10).await?, []);
     assert_eq!(sink.old_tombstones(&table, Duration::ZERO, 1).await?, [purged]);
     let old = sink.old_tombstones(&table, Duration::ZERO, 10).await?;
     assert_eq!(old, all[..2]);

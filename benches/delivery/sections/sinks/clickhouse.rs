@@ -34,7 +34,7 @@ impl Server for ClickHouse {
         let (ids, mut data) = (Vec::from_iter(rows.iter().map(|(id, _)| format!("'{id}'"))).join(","), Vec::new());
         for (id, doc) in rows {
             // Postcard writes a string as RowBinary does.
-            data = postcard::to_extend(&(id.to_string(), doc.to_string()), data).expect("a vector takes every write");
+            postcard::to_extend(&(id.to_string(), doc.to_string()), &mut data).expect("a vector takes every write");
             data.extend([stage as u8; 32]);
         }
         (format!("SELECT _deltaline_id, _deltaline_doc FROM {ROWS} FINAL PREWHERE _deltaline_id IN ({ids})"), data)

@@ -1,6 +1,6 @@
 //! Writes a scenario's script: for each fault the pattern that exposes it, among random writes.
 
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 

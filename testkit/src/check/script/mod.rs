@@ -6,7 +6,7 @@
 mod generated;
 mod recorded;
 
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 pub(super) use self::generated::generate;

@@ -1,6 +1,6 @@
 //! Writes a scenario's script over a recording. Only the delivery can be disturbed, since the changes are given.
 
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::{Action, Crash, Handover, disturb};
