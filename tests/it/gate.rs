@@ -109,3 +109,19 @@ async fn after_a_long_run_of_new_documents_an_old_one_still_meets_its_row() -> R
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_backlog_of_deltas_to_large_documents_is_folded_by_key() -> Result<()> {
+    let (store, mut script, mut config) = (Store::sqlite()?, Script::new(), deltaline_apply::Config::default());
+    store.apply((0..200).map(|id| script.insert(doc! { "_id": id, "text": "x".repeat(100_000) }))).await?;
+
+    config.writers = 1.try_into()?;
+    let mut feed = store.feed(config).await?;
+    feed.apply((0..2000).map(|at| script.set(at % 200, doc! { "round": at / 200 }))).await?;
+    let status = feed.finish().await?;
+    assert_eq!(store.texts("SELECT DISTINCT CAST(doc->>'round' AS text) FROM orders").await?, ["9"]);
+    // In the order of arrival, no batch has room for a key's second delta.
+    let bases: u64 = status.tables.values().map(|table| table.cache_hits + table.cache_misses).sum();
+    assert!(status.is_healthy() && (200..1000).contains(&bases), "{status:?}");
+    Ok(())
+}

@@ -145,7 +145,13 @@ impl TableWriter {
     async fn commit(&mut self, items: Vec<Box<Item>>) -> Result<(), Error> {
         let (mut items, has_handler) = (VecDeque::from(items), self.context.reactor.is_some());
         let (mut limit, mut conflicts, mut pauses) = (usize::MAX, 0, crate::pauses());
+        let mut may_sort = !has_handler;
         while !items.is_empty() {
+            // A backlog is cut between lanes and not in time, so that a key's changes fold into one write.
+            if may_sort && items.len() > self.size.messages() {
+                items.make_contiguous().sort_by_cached_key(|item| item.lane);
+                may_sort = false;
+            }
             // A part goes alone, since the next one may need it from the sink.
             let candidates = items.iter().take(limit.min(self.size.messages()));
             let count = candidates.take_while(|item| !matches!(item.content, Content::Part)).count().max(1);
