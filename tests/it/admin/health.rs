@@ -228,6 +228,7 @@ async fn a_standby_is_ready_refuses_snapshots_and_stops_when_asked() -> Result<(
 
     first.kill()?;
     standby.until("the takeover", |it| it["producer"]["confirmed"].is_string() && it["ready"] == true).await?;
+    super::requests::caught_up(&standby, 0).await?;
     assert!(snapshot().succeeds().await?.stdout.contains(&standby.address));
     Ok(())
 }
